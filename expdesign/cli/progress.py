@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from expdesign.cli.terminal import harmless
+from expdesign.support.progress import reporting_to
 
 if TYPE_CHECKING:
     import rich.progress
@@ -32,13 +33,16 @@ class ProgressDisplay:
         self._bars: rich.progress.Progress | None = None
         self._tasks: dict[str, rich.progress.TaskID] = {}
         self._watch = threading.Timer(_SILENCE, self._reassure)
+        self._listening = reporting_to(self)
 
     def __enter__(self) -> Self:
+        self._listening.__enter__()
         if not self._quiet and sys.stderr.isatty():
             self._watch.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._listening.__exit__(None, None, None)
         self._watch.cancel()
         if self._bars is not None:
             self._bars.stop()
