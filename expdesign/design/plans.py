@@ -4,7 +4,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -65,11 +65,95 @@ class BasePlan(ABC):
         """
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Allocation(BasePlan, Tabular):
-    """Draw `samples` of each pair. `in_hand` and `design`, where known, explain why.
+class _PlanOfUnits(BasePlan, Tabular):
+    """A plan whose samples are `Counts`."""
 
-    With a `coupling` the calls run on its scenarios, and otherwise on independent random numbers.
+    #: As for a strategy. The outcomes then come by row of the link, the pair that was taken, and not by unit.
+    follows_trajectories: ClassVar[bool]
+    coupling: Coupling | None = None
+
+    @property
+    def draws(self) -> Draws:
+        """How the random numbers of the calls are chosen."""
+        return "independent" if self.coupling is None else self.coupling.draws
+
+    def can_couple(self, counts: Counts) -> bool:
+        """Whether the plan can go on scenarios: it has no episodes, and its samples can be kept one by one.
+
+        Parameters
+        ----------
+        counts
+            The samples in hand.
+
+        Returns
+        -------
+        bool
+        """
+        return not self.follows_trajectories and counts.samples + self.size <= MAX_COUPLED
+
+    @abstractmethod
+    def on_scenarios(self, draws: Draws, counts: Counts, stream: Stream) -> Self:
+        """The same plan under `draws`.
+
+        Parameters
+        ----------
+        draws
+            ``"independent"`` or, unless the plan follows trajectories, ``"stratified"`` or ``"common"``.
+        counts, stream
+            The samples in hand, whose scenarios the plan continues; and else the source of new ones.
+
+        Returns
+        -------
+        Plan
+        """
+
+    @abstractmethod
+    def checked(self, problem: Problem) -> Self:
+        """The plan, if it can be carried out.
+
+        Parameters
+        ----------
+        problem
+            That of the model or the simulator.
+
+        Returns
+        -------
+        Plan
+        """
+
+    def require_within_caps(self, counts: Counts, money: float | None = None) -> None:
+        """Raise unless trajectories are sure to keep every cap. An allocation is made within the caps.
+
+        Parameters
+        ----------
+        counts
+            The samples in hand.
+        money
+            What this walk and later ones may spend. By default, what the plan itself can.
+        """
+
+    @abstractmethod
+    def file_frame(self) -> pd.DataFrame:
+        """The table of the plan's file: `to_frame` with the settings of episodes, or the `calls` if coupled.
+
+        Returns
+        -------
+        DataFrame
+        """
+
+    @abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """What JSON says of this kind of plan alone.
+
+        Returns
+        -------
+        dict[str, object]
+        """
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Allocation(_PlanOfUnits):
+    """Draw `samples` of each pair. `in_hand` and `design`, where known, explain why.
 
     Attributes
     ----------
@@ -84,7 +168,7 @@ class Allocation(BasePlan, Tabular):
     design
         The objective that was minimised.
     coupling
-        The scenarios on which the calls run.
+        The scenarios on which the calls run. Without it their random numbers are independent.
     """
 
     problem: Problem
@@ -94,7 +178,7 @@ class Allocation(BasePlan, Tabular):
     design: Design | None = None
     coupling: Coupling | None = None
 
-    follows_trajectories: ClassVar[bool] = False
+    follows_trajectories: ClassVar[Literal[False]] = False
 
     @property
     def cost(self) -> float:
@@ -122,28 +206,7 @@ class Allocation(BasePlan, Tabular):
         fields = {"batch": self.batch, "draws": draws, "sequence": sequence}
         return fields, np.append(self.samples, first).astype("<i8")
 
-    @property
-    def draws(self) -> Draws:
-        """How the random numbers of the calls are chosen."""
-        return "independent" if self.coupling is None else self.coupling.draws
-
     def on_scenarios(self, draws: Draws, counts: Counts, stream: Stream) -> Self:
-        """The plan under `draws`, on the next scenarios of `counts` or else on new ones from `stream`.
-
-        Parameters
-        ----------
-        draws
-            ``"stratified"``, ``"common"`` or ``"independent"``.
-        counts
-            The samples in hand.
-        stream
-            The source of random numbers.
-
-        Returns
-        -------
-        Allocation
-            The same numbers of samples, with their scenarios.
-        """
         if self.coupling is not None and draws != self.draws:
             raise InputError(f"the plan was made for {self.draws} draws, not {draws}: leave out --draws")
         if self.coupling is not None:
@@ -156,47 +219,10 @@ class Allocation(BasePlan, Tabular):
         batch = marked_batch(draws, "b" + digest(self.batch, coupling.sequence)[:14])
         return dataclasses.replace(self, batch=batch, coupling=coupling)
 
-    def can_couple(self, counts: Counts) -> bool:
-        """Whether these samples and `counts` are few enough to be kept one by one, as coupled ones are.
-
-        Parameters
-        ----------
-        counts
-            The samples in hand.
-
-        Returns
-        -------
-        bool
-        """
-        return counts.samples + self.size <= MAX_COUPLED
-
-    def require_within_caps(self, counts: Counts, money: float | None = None) -> None:
-        """Nothing to check: an allocation's counts are chosen within the caps.
-
-        Parameters
-        ----------
-        counts
-            The samples in hand.
-        money
-            Not used.
-        """
-
     def file_frame(self) -> pd.DataFrame:
-        """The table of a plan's file, which has a row for each call where the draws are coupled.
-
-        Returns
-        -------
-        DataFrame
-        """
         return self.calls() if self.coupling else self.to_frame()
 
     def facts(self) -> dict[str, Any]:
-        """What JSON says of this kind of plan alone.
-
-        Returns
-        -------
-        dict[str, object]
-        """
         return {"cost": self.cost}
 
     def calls(self) -> pd.DataFrame:
@@ -221,17 +247,6 @@ class Allocation(BasePlan, Tabular):
         return self.problem.labelled_units(units, **columns, draw=labels, batch=self.batch)
 
     def checked(self, problem: Problem) -> Self:
-        """The plan, if it can be carried out on `problem`.
-
-        Parameters
-        ----------
-        problem
-            The problem.
-
-        Returns
-        -------
-        Allocation
-        """
         problem.require_same_units(self.problem, "the plan")
         samples, units = self.samples, len(problem.costs)
         if samples.shape != (units,) or samples.dtype.kind not in "iu" or samples.min() < 0:
@@ -300,11 +315,8 @@ class Allocation(BasePlan, Tabular):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LoggingPlan(BasePlan, Tabular):
+class LoggingPlan(_PlanOfUnits):
     """Follow `policy` for `steps` steps, and restart after an ending or `episode_length` steps.
-
-    With unequal costs the price of a walk is not known in advance: collection also stops before the first
-    step that would take the cost above `budget`. `note` says what a floor on the return came to.
 
     Attributes
     ----------
@@ -319,9 +331,10 @@ class LoggingPlan(BasePlan, Tabular):
     batch
         The id by which the samples are known, so that they are not counted twice.
     budget
-        The most that the steps may cost.
+        With unequal costs the price of a walk is not known in advance, so collection also stops before the
+        first step that would take the cost above this.
     note
-        A sentence for the user.
+        A sentence for the user, such as what a floor on the return came to.
     """
 
     problem: Problem
@@ -332,8 +345,7 @@ class LoggingPlan(BasePlan, Tabular):
     budget: float = np.inf
     note: str = ""
 
-    #: As for a strategy. The outcomes then come by row of the link, the pair that was taken, and not by unit.
-    follows_trajectories: ClassVar[bool] = True
+    follows_trajectories: ClassVar[Literal[True]] = True
 
     @property
     def size(self) -> int:
@@ -358,17 +370,6 @@ class LoggingPlan(BasePlan, Tabular):
         return fields, self.policy.probabilities.astype("<f8")
 
     def checked(self, problem: Problem) -> Self:
-        """The plan, if it can be carried out on `problem`.
-
-        Parameters
-        ----------
-        problem
-            The problem.
-
-        Returns
-        -------
-        LoggingPlan
-        """
         problem.require_same_units(self.problem, "the plan")
         problem.require_same_pairs(self.policy.problem, "the behaviour policy")
         length = whole(self.episode_length, "the episode length", 1)
@@ -376,27 +377,7 @@ class LoggingPlan(BasePlan, Tabular):
         length = min(length, problem.periods or MAX_STEPS)
         return dataclasses.replace(self, policy=self.policy.on(problem), episode_length=length)
 
-    @property
-    def draws(self) -> Draws:
-        """Episodes always run on independent random numbers."""
-        return "independent"
-
     def on_scenarios(self, draws: Draws, counts: Counts, stream: Stream) -> Self:
-        """The plan itself, if `draws` are independent.
-
-        Parameters
-        ----------
-        draws
-            Anything but ``"independent"`` is an error.
-        counts
-            The samples in hand.
-        stream
-            The source of random numbers.
-
-        Returns
-        -------
-        LoggingPlan
-        """
         if checked_draws(draws) != "independent":
             raise InputError(
                 f"{draws} draws need a strategy that samples chosen pairs, and this one follows "
@@ -404,33 +385,9 @@ class LoggingPlan(BasePlan, Tabular):
             )
         return self
 
-    def can_couple(self, counts: Counts) -> bool:
-        """Episodes cannot be put on scenarios.
-
-        Parameters
-        ----------
-        counts
-            The samples in hand.
-
-        Returns
-        -------
-        bool
-        """
-        return False
-
     def require_within_caps(self, counts: Counts, money: float | None = None) -> None:
-        """Raise unless the plan, and later walks that spend `money` in all, are sure to keep every cap.
-
-        A walk cannot be told to stop at a count. So a pair at its cap must have no chance, and any other must
-        have room for all the steps that `money` buys. By default that is what the plan itself can spend.
-
-        Parameters
-        ----------
-        counts
-            The samples in hand.
-        money
-            What this walk and later ones may spend.
-        """
+        # A walk cannot be told to stop at a count. So a pair at its cap must have no chance, and any other
+        # must have room for all the steps that the money buys.
         problem = counts.problem
         room = np.where(problem.needs_samples, problem.caps - counts.n, np.inf)
         is_taken = (room <= 0) & (problem.link.to_units(self.policy.probabilities) > 0)
@@ -461,22 +418,10 @@ class LoggingPlan(BasePlan, Tabular):
         return self.policy.to_frame()
 
     def file_frame(self) -> pd.DataFrame:
-        """The table of a plan's file: the policy, ``steps, episode_length, batch`` and any ``budget``.
-
-        Returns
-        -------
-        DataFrame
-        """
         frame = self.to_frame().assign(steps=self.steps, episode_length=self.episode_length, batch=self.batch)
         return frame.assign(budget=self.budget) if math.isfinite(self.budget) else frame
 
     def facts(self) -> dict[str, Any]:
-        """What JSON says of this kind of plan alone.
-
-        Returns
-        -------
-        dict[str, object]
-        """
         return {"episode_length": self.episode_length, "note": self.note}
 
     def __repr__(self) -> str:
