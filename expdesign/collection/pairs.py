@@ -16,7 +16,7 @@ from expdesign.collection.records import counts_of, problem_record
 from expdesign.collection.seeding import sequence_stream
 from expdesign.collection.simulators import Simulator
 from expdesign.collection.tables import sample_table
-from expdesign.design import LoggingPlan, Plan
+from expdesign.design import Plan
 from expdesign.model import MDP, Counts
 from expdesign.model.scenarios import Draws, marked_batch
 from expdesign.support.display import Progress
@@ -111,7 +111,7 @@ class PairSource:
 
 def _table_chunk(mdp: MDP, plan: Plan, stream: Stream, progress: Progress) -> Chunk:
     """A model's samples. A coupled one is the outcome at which the chances pass its scenario's number."""
-    if isinstance(plan, LoggingPlan) or plan.coupling is None:
+    if plan.follows_trajectories or plan.coupling is None:
         rows = outcome_rows(sample_table(mdp, plan, stream, progress))
         return Chunk(
             0, plan.size, 0, int(rows["count"].sum()), rows, BY_ROW if plan.follows_trajectories else {}
@@ -140,7 +140,7 @@ def default_draws(source: MDP | Simulator, *, guarantee: bool) -> Draws:
 def order_of(plan: Plan, simulator: Simulator, stream: Stream) -> Order:
     """How `simulator` is called for `plan`."""
     shared: dict[str, Any] = {"stream": stream, "size": plan.size, "prices": plan.prices}
-    if isinstance(plan, LoggingPlan):
+    if plan.follows_trajectories:
         length = min(plan.episode_length, max(plan.steps, 1))
         return Episodes(**shared, stride=length, budget=plan.budget, probabilities=plan.policy.probabilities)
     refuse_above(plan.size, MAX_STEPS, "samples from a simulator")

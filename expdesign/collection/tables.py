@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from expdesign.collection.variates import SETUP, Handle, binomial, handle_of, poisson
-from expdesign.design import Allocation, LoggingPlan, Plan
+from expdesign.design import LoggingPlan, Plan
 from expdesign.model import MDP, UNKNOWN_ACTION, Outcomes, Policy, Problem
 from expdesign.support.arrays import Bools, Floats, Ints, kernel
 from expdesign.support.display import Progress
@@ -28,7 +28,7 @@ def sample_table(mdp: MDP, plan: Plan, stream: Stream, progress: Progress) -> Ou
     if mdp.problem.minimize:  # Outcomes are sorted by reward, and a seed should not depend on the sign.
         return sample_table(mdp.as_rewards(), plan, stream, progress).negated()
     outcomes, rng = mdp.outcomes, stream.generator()
-    if isinstance(plan, Allocation):
+    if not plan.follows_trajectories:
         if mdp.problem.parameters:
             return mdp.problem.parameters.observe(outcomes, plan.samples, rng)
         return outcomes.reweighted(_multinomials(outcomes, plan.samples, rng))

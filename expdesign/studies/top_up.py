@@ -43,7 +43,7 @@ class Forecast(NamedTuple):
 def next_plan(counts: Counts, budget: float, stream: Stream) -> Allocation:
     """The round that `allocate` would give by default."""
     plan = allocate(counts, budget, rng=stream)
-    assert isinstance(plan, Allocation)
+    assert not plan.follows_trajectories
     return plan
 
 

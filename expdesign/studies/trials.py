@@ -219,7 +219,7 @@ class TabularTrial:
         empty, rng = Counts.empty(problem), Stream(0).generator()
         for budget in self.budgets:
             plan = self._experiment(budget, None, Stream(0)).ask()
-            if not (isinstance(plan, Allocation) and plan.cost == budget):
+            if plan is None or plan.follows_trajectories or plan.cost != budget:
                 return []
             request = strategy.design(problem, empty, budget, rng)
             assert not isinstance(request, Logging)

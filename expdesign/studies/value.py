@@ -217,7 +217,7 @@ def _of_pairs(counts: Counts, question: _Question) -> ValueOfInformation:
 
 def _plan(given: Any, counts: Counts) -> Allocation:
     plan = given if isinstance(given, Allocation | LoggingPlan) else read_plan(given, counts.problem)
-    if not isinstance(plan, Allocation):
+    if plan.follows_trajectories:
         raise InputError("value judges a plan of samples, and this is a policy to follow")
     return plan.checked(counts.problem)
 

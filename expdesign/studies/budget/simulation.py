@@ -96,7 +96,7 @@ class AssumedModel:
         data, new = self.data, np.zeros(self.model.problem.n_units)
         if cost > data.cost:
             plan = plan_round(get_strategy("uniform"), data, budget_up_to(cost, data), stream)
-            assert isinstance(plan, Allocation)
+            assert not plan.follows_trajectories
             new += plan.samples
         if not self.is_posterior_sample:
             return data, new
