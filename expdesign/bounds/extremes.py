@@ -23,6 +23,7 @@ declared speaks of something far beyond that. Everything here is in rewards, not
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from expdesign.model import MDP, Outcomes, Policy, Posterior
 from expdesign.model.posterior import nearly_undiscounted
 from expdesign.model.unseen import as_declared
 from expdesign.support.arrays import Bools, Floats, Ints
+from expdesign.support.progress import tracked
 
 LEVEL = 0.05
 #: The share of random actions in the policy whose occupancy ranks the units, so that other routes count too.
@@ -69,6 +71,8 @@ class StressTests:
         if model.problem.effective_horizon == math.inf:  # An extreme could make the rewards go on for ever.
             model = nearly_undiscounted(model)
         self._counts, self._model, self._tries = posterior.counts, model, tries
+        self._occupancy = cache(model.occupancy)
+        self._exploring = cache(lambda policy: policy.mixed(Policy.random(model.problem), _EXPLORING))
         self._future = future = posterior.future
         self._states = model.problem.pair_state[model.problem.link.pair]
         means = self._counts.shares().moments(future[:-1], 1.0)[0]
@@ -98,8 +102,8 @@ class StressTests:
         gaps = gaps * link.to_pairs(self._counts.seen)  # An untried action could be the best.
         is_taken = policy.probabilities > 0
         leads = -problem.state_max(np.where(is_taken, -np.inf, -gaps))[..., problem.pair_state]
-        uses = model.occupancy(policy)
-        occupancy = problem.state_sum(model.occupancy(policy.mixed(Policy.random(problem), _EXPLORING)))
+        uses = self._occupancy(policy)
+        occupancy = problem.state_sum(self._occupancy(self._exploring(policy)))
         # A good outcome of the policy's own actions matters only in states that the policy avoids.
         rivals = np.maximum(occupancy[..., problem.pair_state] - 2 * uses, 0.0) * (uses < 0.5 * uses.max())
         rivals = np.where(is_taken, rivals, occupancy[..., problem.pair_state])
@@ -112,12 +116,11 @@ class StressTests:
 
         extremes = [one._replace(prior=1.0) for one in self._extremes if one.kind == "declared"]
         stressed = self._models(extremes if declared else self._extremes, promise, n, self._tries)
-        return max((one.regret(policy) for one in stressed), default=0.0)
+        return max((one.regret(policy) for one in tracked("stress tests", stressed)), default=0.0)
 
     def difference(self, policy: Policy, baseline: Policy) -> tuple[float, float]:
         """How far an unseen outcome could lower, and raise, the value of `policy` less that of `baseline`."""
-        model = self._model
-        weights = model.problem.link.to_units(model.occupancy(policy) - model.occupancy(baseline))
+        weights = self._model.problem.link.to_units(self._occupancy(policy) - self._occupancy(baseline))
         evident = [one._replace(prior=one.prior**4) for one in self._extremes if one.kind != "seen"]
 
         def gain(one: MDP) -> float:
@@ -127,14 +130,14 @@ class StressTests:
             stressed = self._models(extremes, lambda side, shifts: sign * side * weights * shifts, None, 1)
             return max([0.0, *(sign * (gain(one) - plain) for one in stressed)])
 
-        plain = gain(model)
+        plain = gain(self._model)
         return reach(-1, evident), reach(1, self._extremes)
 
     def resolution(self, policy: Policy) -> float:
         """5% of what one more sample could change the value of `policy` by: the finest estimate."""
         problem, seen = self._model.problem, self._counts.shares()
         span = np.ptp(seen.reward + self._future[seen.next_state]) or np.ptp(problem.reward_range or 0.0)
-        uses = problem.link.to_units(self._model.occupancy(policy))
+        uses = problem.link.to_units(self._occupancy(policy))
         return float(LEVEL * span * uses.max() / (self._counts.n.mean() + 1))
 
     def _models(
@@ -170,9 +173,13 @@ class StressTests:
         """The rows of the module's table, on both sides."""
         problem, seen, future = self._counts.problem, self._counts.shares(), self._future
         everyone, returns = np.arange(problem.n_units), seen.reward + future[seen.next_state]
-        order, rare = np.argsort(returns), min(rare_units / problem.n_units, 1.0)
+        rare = min(rare_units / problem.n_units, 1.0)
+        order = np.argsort(returns) if rare > LEVEL else None  # Else these outcomes are dismissed.
         rewards = seen.moments(future[:-1], 0.0)[0]
-        likeliest = np.lexsort((seen.weight, seen.pairs()))[seen.offsets[1:] - 1]
+        largest = np.zeros(problem.n_units)
+        np.maximum.at(largest, units := seen.pairs(), seen.weight)
+        modes = np.flatnonzero(seen.weight == largest[units])
+        likeliest = modes[np.searchsorted(modes, seen.offsets[1:]) - 1]
         usual = np.where(self._counts.seen, seen.next_state[likeliest], self._states)
         is_reached, is_closed = self._reached()
 
@@ -182,12 +189,13 @@ class StressTests:
             return UnseenOutcomes(side, prior, *kept, kind)
 
         for side in (1, -1):
-            furthest = side * (side * (returns - self._means[seen.pairs()])).max()
-            places = np.searchsorted(returns[order], self._means + furthest, "right" if side < 0 else "left")
-            like = order.take(places - (side < 0), mode="clip")
-            yield outcome("seen", side, rare, seen.next_state[like], seen.reward[like])
-            last = order[[-1 if side > 0 else 0]]
-            yield outcome("seen", side, rare**2, seen.next_state[last], seen.reward[last])
+            if order is not None:
+                furthest = self._means + side * (side * (returns - self._means[units])).max()
+                places = np.searchsorted(returns[order], furthest, "right" if side < 0 else "left")
+                like = order.take(places - (side < 0), mode="clip")
+                yield outcome("seen", side, rare, seen.next_state[like], seen.reward[like])
+                last = order[[-1 if side > 0 else 0]]
+                yield outcome("seen", side, rare**2, seen.next_state[last], seen.reward[last])
             if is_reached.any() and is_closed.any():
                 door = np.flatnonzero(is_closed)[[np.argmax(side * future[is_closed])]]
                 yield outcome(

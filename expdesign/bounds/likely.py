@@ -5,8 +5,9 @@ The central figures come from the data and the posterior alone, and so do not mo
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from expdesign.bounds.optimism import Selection, finite_values
 from expdesign.model import MDP, Counts, Estimator, Policy, Posterior, estimate
 from expdesign.model.prior import PRIOR, Prior
 from expdesign.support.arrays import Floats
+from expdesign.support.progress import tracked
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: The posterior samples number 20k − 1, so that the k-th largest regret is the 95% point. k is as large as
@@ -132,13 +134,18 @@ def likely(
     return found if found.value is None else replace(found, value=counts.problem.sign * found.value + 0.0)
 
 
+def _models(posterior: Posterior, twenties: int, stream: Stream) -> Iterator[MDP]:
+    count = 20 * twenties - 1
+    return tracked("posterior samples", posterior.models(count, rng=stream), count)
+
+
 def _from_priors(counts: Counts, policy: Policy, baseline: Policy | None, stream: Stream) -> Likely:
     """The estimates for a model with parameters. A posterior from stated priors needs no corrections."""
     problem, link = counts.problem, counts.problem.parameters
     assert link is not None
     twenties = int(np.clip(_WORK / link.size // 20, 1, _MOST_TWENTIES))
     regrets, values, gains = [], [], []
-    for model in Posterior(counts).models(20 * twenties - 1, rng=stream):
+    for model in _models(Posterior(counts), twenties, stream):
         own = finite_values(model.plain, policy)
         regrets.append(model.shortfall(own))
         values.append(problem.at_start(own))
@@ -185,6 +192,7 @@ class _Analysis:
         self._problem = problem = self._counts.problem
         # What the lecture's estimator makes of unseen pairs is no basis for judging any policy.
         self._fit = estimate(self._counts, estimator="plug-in")
+        self._occupancy = cache(self._fit.model.occupancy)
         own = estimate(self._counts, estimator=estimator, prior=self._prior)
         self._selection = Selection(posterior, self._fit if own.estimator == "lecture" else own)
         self._policy = Policy(problem, (policy or own.policy).probabilities)
@@ -216,11 +224,20 @@ class _Analysis:
         return self._problem.n_pairs > self._problem.n_states
 
     def _is_thin(self, policy: Policy) -> bool:
-        return _unseen_share(self._posterior, self._fit.model, policy) > self._prior.thin_share
+        return self._unseen_share(self._occupancy(policy)) > self._prior.thin_share
+
+    def _step_shares(self, uses: Floats) -> Floats:
+        """The share of the steps that each unit takes, under the occupancy measure `uses`."""
+        by_unit = self._problem.link.to_units(uses)
+        return by_unit / by_unit.sum()
+
+    def _unseen_share(self, uses: Floats) -> float:
+        """The share of the steps that would have an outcome which is not in the data."""
+        return float(self._step_shares(uses) @ self._posterior.unseen_mass)
 
     def _are_rivals_thin(self) -> bool:
         """Whether many actions are untried where the policy goes, or the best policies little known."""
-        problem, uses = self._problem, self._fit.model.occupancy(self._policy)
+        problem, uses = self._problem, self._occupancy(self._policy)
         untried = problem.state_sum(1.0 - problem.link.to_pairs(self._counts.seen)) / np.diff(
             problem.state_offsets
         )
@@ -231,29 +248,31 @@ class _Analysis:
 
     def _plug_in(self, policy: Policy) -> Floats | None:
         """The plug-in values. None if they rest on a unit without samples, where that model is no guide."""
-        if _step_shares(self._fit.model, policy)[~self._counts.seen].sum() > _TOLERANCE:
+        if self._step_shares(self._occupancy(policy))[~self._counts.seen].sum() > _TOLERANCE:
             return None
         return finite_values(self._fit.model, policy)
 
     @cached_property
     def _samples(self) -> _PosteriorValues:
-        problem, count = self._problem, 20 * self._twenties - 1
+        problem = self._problem
         regrets, values, unseen = [], [], list[float]()
-        for model in self._posterior.models(count, rng=self._stream.child("models")):
+        # Where no unit is thin, neither is any policy.
+        may_be_thin = self._posterior.unseen_mass.max() > self._prior.thin_share
+        for model in _models(self._posterior, self._twenties, self._stream.child("models")):
             own = finite_values(model, self._policy)
             tolerance = _TOLERANCE * max(np.abs(own).max(), np.abs(model.rewards).max())
             is_solved = problem.gamma == 1 and problem.periods is None
             best = (
                 model.solve() if is_solved else model.optimise(model.rewards, guess=own, tolerance=tolerance)
             )
-            if len(unseen) < max(count // 10, 5):
-                unseen.append(_unseen_share(self._posterior, model, best.policy))
+            if may_be_thin and len(unseen) < max(2 * self._twenties - 1, 5):
+                unseen.append(self._unseen_share(model.occupancy(best.policy)))
             losses = best.values - own
             regrets.append(np.where(losses > 2 * tolerance, losses, 0.0))
             theirs = own if self._baseline is None else finite_values(model, self._baseline)
             values.append([problem.at_start(own), problem.at_start(theirs)])
         ours, others = np.clip(values, *problem.value_range()).T
-        return _PosteriorValues(np.array(regrets), ours, others, float(np.mean(unseen)))
+        return _PosteriorValues(np.array(regrets), ours, others, float(np.mean(unseen or 0.0)))
 
     @cached_property
     def _stress(self) -> StressTests:
@@ -287,7 +306,7 @@ class _Analysis:
         """The value's error comes from noise, from outcomes not yet seen, and from the correction."""
         value = self._uncorrected_value
         noise = math.sqrt(np.mean((self._samples.values - value) ** 2))
-        correction, error = self._correction_for(self._fit.model.occupancy(self._policy))
+        correction, error = self._correction_for(self._occupancy(self._policy))
         return replace(found, value=value - correction, value_error=math.hypot(noise, error))
 
     def _correction_for(self, uses: Floats) -> tuple[float, float]:
@@ -314,8 +333,8 @@ class _Analysis:
 
     def _with_improvement(self, found: Likely, baseline: Policy) -> Likely:
         """The interval allows for noise, the correction's error and an extreme, added in squares."""
-        model, policy, samples = self._fit.model, self._policy, self._samples
-        uses, gains = model.occupancy(policy), samples.values - samples.baseline_values
+        policy, samples = self._policy, self._samples
+        uses, gains = self._occupancy(policy), samples.values - samples.baseline_values
         quantile = _normal_quantile(2) * self._coupled_factor(2)
         if not (uses * (policy.probabilities != baseline.probabilities)).any():
             # They differ at most in states to which the data show no way.
@@ -324,7 +343,7 @@ class _Analysis:
             reach *= not is_same
             return replace(found, improvement=0.0, improvement_interval=(0.0 - reach, reach))
         ours, theirs = self._plug_in(policy), self._plug_in(baseline)
-        extra_uses = uses - model.occupancy(baseline)
+        extra_uses = uses - self._occupancy(baseline)
         correction, error = self._correction_for(extra_uses)
         gain = float(np.median(gains))
         lower = higher = selected = left_behind = lucky = 0.0
@@ -360,7 +379,7 @@ class _Analysis:
         """
         if not self._counts.coupled:
             return 1.0
-        shares = _step_shares(self._fit.model, self._policy) * ~self._problem.known_pairs
+        shares = self._step_shares(self._occupancy(self._policy)) * ~self._problem.known_pairs
         n = max(1 / max(float(shares @ (1 / np.maximum(self._counts.n, 1.0))), _TOLERANCE), 2.0)
         student = scipy.special.stdtrit(n - 1, 1 - LEVEL / sides)
         return self._prior.coupled_error * float(
@@ -370,14 +389,3 @@ class _Analysis:
 
 def _normal_quantile(sides: int) -> float:
     return float(scipy.special.ndtri(1 - LEVEL / sides))
-
-
-def _step_shares(model: MDP, policy: Policy) -> Floats:
-    """The share of a policy's steps that each unit takes."""
-    uses = model.problem.link.to_units(model.occupancy(policy))
-    return uses / uses.sum()
-
-
-def _unseen_share(posterior: Posterior, model: MDP, policy: Policy) -> float:
-    """The share of a policy's steps in `model` that would have an outcome which is not in the data."""
-    return float(_step_shares(model, policy) @ posterior.unseen_mass)

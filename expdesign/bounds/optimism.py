@@ -9,6 +9,7 @@ from expdesign.model import MDP, Estimate, Outcomes, Policy, Posterior, estimate
 from expdesign.model.endings import EndlessError
 from expdesign.model.posterior import nearly_undiscounted, shrunk
 from expdesign.support.arrays import Floats
+from expdesign.support.progress import tracked
 
 _FOLDS = 5
 #: A design's counts stop following a rival's own samples once it trails by about this many standard errors.
@@ -34,7 +35,7 @@ class Selection:
         off.
         """
         fitted, gains = self.fitted, []
-        for _ in range(deals):
+        for _ in tracked("optimism", range(deals)):
             for refit in map(self._refit, self.posterior.resampler.training_sets(_FOLDS, generator)):
                 gains.append(refit.values - finite_values(fitted.model, refit.policy))
                 if self.posterior.counts.coupled:
@@ -77,7 +78,7 @@ class Selection:
 
         plain, theirs = gaps(model), finite_values(model, baseline)
         errors, squares = np.empty(count), np.zeros(plain.shape)
-        for at in range(count):
+        for at in tracked("selection", range(count)):
             refit = self._refit(self.posterior.resampler.bootstrap(generator))
             there = refit.values - finite_values(refit.model, baseline)
             errors[at] = problem.at_start(there - finite_values(model, refit.policy) + theirs)

@@ -114,8 +114,9 @@ def _sparse_solver(matrix: "scipy.sparse.sparray", discount: float) -> _LinearSo
 
 def _is_local(matrix: "scipy.sparse.sparray", reach: float) -> bool:
     """Whether every step stays within `reach` states, but for those into, or out of, a few hubs."""
-    rows, columns = matrix.nonzero()
-    far = np.abs(rows - columns) > reach
+    entries = matrix.tocoo(copy=False)
+    rows, columns = entries.coords
+    far = (np.abs(rows - columns) > reach) & (entries.data != 0)
     return bool(min(np.count_nonzero(np.bincount(ends[far])) for ends in (rows, columns)) <= _HUBS)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,8 @@ Unseen: TypeAlias = Literal["pessimistic", "uniform"]
 
 #: A unit that is known exactly counts as sampled this often.
 _EXACT = 1e24
+#: The plug-in models of the data that are in use. A model keeps its solution, which many estimates ask for.
+_PLUG_INS: WeakKeyDictionary[Counts, dict[Unseen, MDP]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,11 +75,14 @@ class Posterior:
         -------
         MDP
         """
-        counts, outcomes = self.counts, self.counts.shares()
-        if len(missing := np.flatnonzero(~counts.seen)):
-            fill = _uniform_outcomes if unseen == "uniform" else _worst_outcomes
-            outcomes = outcomes.merged(self._signed(fill(counts.as_rewards(), missing)))
-        return MDP(counts.problem, outcomes)
+        counts, models = self.counts, _PLUG_INS.setdefault(self.counts, {})
+        if unseen not in models:
+            outcomes = counts.shares()
+            if len(missing := np.flatnonzero(~counts.seen)):
+                fill = _uniform_outcomes if unseen == "uniform" else _worst_outcomes
+                outcomes = outcomes.merged(self._signed(fill(counts.as_rewards(), missing)))
+            models[unseen] = MDP(counts.problem, outcomes)
+        return models[unseen]
 
     @cached_property
     def unseen_mass(self) -> Floats:
