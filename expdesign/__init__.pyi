@@ -42,13 +42,11 @@ from .model import Problem as Problem
 from .model import Solution as Solution
 from .model import estimate as estimate
 from .reporting.information import ValueOfInformation as ValueOfInformation
-from .sources import Inspection as Inspection
 from .sources import SourceOptions as SourceOptions
 from .sources import from_arrays as from_arrays
 from .sources import from_episodes as from_episodes
 from .sources import from_function as from_function
 from .sources import from_gymnasium as from_gymnasium
-from .sources import inspect as inspect
 from .sources import load as load
 from .sources import read_log as read_log
 from .sources import read_model as read_model
@@ -68,6 +66,8 @@ from .studies.experiment import Experiment as Experiment
 from .studies.features import FeatureTrials as FeatureTrials
 from .studies.features import compare_features as compare_features
 from .studies.features import feature_task as feature_task
+from .studies.inspection import Inspection as Inspection
+from .studies.inspection import inspect as inspect
 from .studies.lineup import CompareOptions as CompareOptions
 from .studies.outcome import RunResult as RunResult
 from .studies.run import run as run

@@ -1,13 +1,11 @@
 """``expdesign budget``."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.certify import assumption_block, contradiction_block
 from expdesign.cli.options import (
     SOURCES,
     CommonOptions,
@@ -22,8 +20,8 @@ from expdesign.cli.options import (
     option,
     option_words,
 )
-from expdesign.cli.outputs import check_outputs, naming_on_failure, spare_name, write_report, write_samples
-from expdesign.cli.terminal import Answer, Block, bullets, command_line, paragraph, whole_table, written
+from expdesign.cli.outputs import Outputs
+from expdesign.cli.terminal import Answer, command_line
 from expdesign.support.errors import InputError
 
 
@@ -48,23 +46,14 @@ def budget(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Say how many samples a good policy takes: predicted, certifiable, and at worst."""
-    from expdesign.support.files import write_table
-
-    outputs = {"--output": output, "--samples": samples, "--store": sampling.store}
-    check_outputs(outputs | {"--report": report, "--figures": figures}, problem.files(source))
+    files = {"output": output, "samples": samples, "store": sampling.store}
+    outputs = Outputs(problem.files(source), **files, report=report, figures=figures)
     if samples and pilot is None:
         raise InputError("--samples writes the pilot: give it a budget with --pilot")
     loaded, in_hand = _load(source, states, pairs, problem)
     if loaded is not None:
         check_budget(budget, loaded.problem, "--budget")
         check_budget(pilot, loaded.problem, "--pilot")
-    files: dict[str, str | None] = {}
-
-    def keep(counts: "xd.Counts") -> None:
-        is_paid = isinstance(loaded, xd.Simulator)
-        if path := samples or (spare_name(counts) if is_paid and sampling.store is None else None):
-            files.update(write_samples(counts, path, paid=is_paid))
-
     plan = xd.plan_budget(
         loaded,
         epsilon=epsilon,
@@ -81,22 +70,17 @@ def budget(
         jobs=common.jobs if pilot is None else common.workers,
         scheduler=sampling.scheduler,
         store=sampling.store,
-        keep=keep,
+        keep=lambda counts: outputs.samples(counts, paid=isinstance(loaded, xd.Simulator)),
         rng=common.seed,
         progress=common.progress,
     )
-    kept = files.get("the samples") or sampling.store
-    with naming_on_failure(kept):
-        if output:
-            write_table(plan.curve(), output)
-        files |= {"the curve": output} | write_report(plan, report, figures)
-    given = dataclasses.replace(problem, data=None) if "the samples" in files else problem
-    step = _next_step(plan, source, given.with_data([kept] if kept else []), isinstance(loaded, xd.Counts))
-    return Answer(
-        lambda: plan.to_dict() | {"samples_file": files.get("the samples")},
-        lambda: _blocks(plan, step, written(files)),
-        lambda: _details(plan),
-    )
+    with outputs:
+        outputs.table("the curve", plan.curve)
+        outputs.report(plan)
+    given = dataclasses.replace(problem, data=None) if outputs.samples_file else problem
+    given = given.with_data([outputs.kept] if outputs.kept else [])
+    notes = [outputs.written, _next_step(plan, source, given, isinstance(loaded, xd.Counts))]
+    return Answer(lambda: plan.to_dict() | {"samples_file": outputs.samples_file}, plan.screen, notes)
 
 
 def _load(
@@ -124,36 +108,13 @@ def _load(
 
 def _next_step(plan: "xd.BudgetPlan", source: str | None, problem: ProblemOptions, is_log: bool) -> str:
     """How to get a pilot that can tell."""
+    from expdesign.reporting.budgets import next_step
+
     if source is None or not plan.collect_first:
         return ""
     if is_log:
         words = ["plan", source, *option_words("--budget", plan.collect_first), "--strategy", "maximin"]
-        return (
-            "To weigh a budget now, use `expdesign value` with these options and --budget.\n"
-            f"To see what to collect:\n{command_line([*words, *given_words(problem)])}"
-        )
-    question = ("--budget", plan.budget) if plan.epsilon is None else ("--epsilon", plan.epsilon)
-    words = ["budget", source, *option_words(*question), *option_words("--pilot", plan.collect_first)]
-    return f"To draw those samples and ask again:\n{command_line([*words, *given_words(problem)])}"
-
-
-def _blocks(plan: "xd.BudgetPlan", next_step: str, files: str) -> Iterator[Block]:
-    from expdesign.reporting import budgets
-
-    yield contradiction_block(plan.data.violations if plan.data else ())
-    yield paragraph(budgets.headline(plan))
-    for table in plan.tables()[:1]:
-        yield [whole_table(table), whole_table(dataclasses.replace(table, notes=())), ""]
-    remarks = budgets.remarks(plan)
-    yield [paragraph(*remarks[:count]) for count in range(len(remarks), 0, -1)]
-    yield assumption_block(budgets.assumptions(plan))
-    pilot = f"The pilot cost {plan.pilot:,.10g}, and was drawn with seed {plan.seed}." * bool(plan.pilot)
-    yield "\n".join(filter(None, [paragraph(pilot), files, next_step]))
-
-
-def _details(plan: "xd.BudgetPlan") -> Iterator[str]:
-    from expdesign.reporting import budgets
-
-    yield from map(paragraph, budgets.explanations(plan))
-    yield from map(whole_table, reversed(plan.tables()))
-    yield bullets("Assumptions:", budgets.assumptions(plan))
+    else:
+        question = ("--budget", plan.budget) if plan.epsilon is None else ("--epsilon", plan.epsilon)
+        words = ["budget", source, *option_words(*question), *option_words("--pilot", plan.collect_first)]
+    return next_step(command_line([*words, *given_words(problem)]), is_log=is_log)

@@ -7,9 +7,8 @@ from cyclopts import Parameter
 
 import expdesign as xd
 from expdesign.cli.options import CommonOptions, ProblemOptions, SamplingOptions, Source, option
-from expdesign.cli.outputs import check_outputs, write_returns, write_samples
-from expdesign.cli.terminal import Answer, paragraph, written
-from expdesign.support.display import counted
+from expdesign.cli.outputs import Outputs
+from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
 
 Log = Annotated[str, option("samples.csv", "Write the samples: CSV, TSV, Excel or Parquet.")]
@@ -27,8 +26,9 @@ def collect(
 ) -> Answer:
     """Draw the samples of a plan from a model or a simulator."""
     from expdesign.design.plans import batch_id
+    from expdesign.reporting.plans import collected
 
-    check_outputs({"--output": output, "--store": sampling.store}, [*problem.files(source), plan])
+    outputs = Outputs([*problem.files(source), plan], output=output, store=sampling.store)
     loaded, in_hand = problem.load(source)
     drawable = require_drawable(loaded, source)
     order = xd.read_plan(plan, drawable.problem)
@@ -46,13 +46,12 @@ def collect(
         drawn = collector.collect(
             order.on_scenarios(sampling.draws or order.draws, in_hand, collector.stream)
         )
-        files = write_samples(drawn, output, paid=isinstance(drawable, xd.Simulator))
+        outputs.samples(drawn, "output", paid=isinstance(drawable, xd.Simulator))
     seed = collector.stream.seed
     facts = {"samples": drawn.samples, "cost": drawn.cost, "batch": min(drawn.batches), "seed": seed}
-    facts |= {"draws": drawn.draws, "withheld": list(drawn.violations)}
-    how = f"with seed {seed}" if order.draws == "independent" else f"on the plan's {order.draws} draws"
-    headline = paragraph(f"Drew {_size(drawn)}, {how}.", on_simulating(drawable, problem), *drawn.violations)
-    return Answer(lambda: facts | {"output": output}, lambda: [f"{headline}\n{written(files)}"])
+    facts |= {"draws": drawn.draws, "withheld": list(drawn.violations), "output": output}
+    notes = [on_simulating(drawable, problem), outputs.written]
+    return Answer(lambda: facts, lambda: collected(drawn, order, seed), notes)
 
 
 def export(
@@ -64,21 +63,22 @@ def export(
 ) -> Answer:
     """Write the samples of a store as a log, or the returns of a run with features."""
     from expdesign.collection.store import open_store
+    from expdesign.reporting.plans import exported
 
-    check_outputs({"--output": output}, [store])
+    outputs = Outputs([store], output=output)
     if (held := open_store(store)).holds_rollouts:
         from expdesign.linear.rollouts import returns_in
 
         returns = returns_in(held)
-        facts, files = {"rollouts": int(returns["rollouts"].sum())}, write_returns(returns, output, paid=True)
-        size = counted(facts["rollouts"], "finished rollout")
+        outputs.returns(lambda: returns, "output", paid=True)
+        size = int(returns["rollouts"].sum())
+        facts, screen = {"rollouts": size}, exported(store, size, is_damaged=held.is_damaged)
     else:
-        counts = held.counts()
-        facts, size = {"samples": counts.samples}, _size(counts)
-        files = write_samples(counts, output, paid=True)
-    verb = "is damaged, and still holds" if held.is_damaged else "holds"
-    text = "\n".join([paragraph(f"{store} {verb} {size}."), written(files)])
-    return Answer(lambda: {**facts, "damaged": held.is_damaged, "output": output}, lambda: [text])
+        outputs.samples(counts := held.counts(), "output", paid=True)
+        facts, screen = {"samples": counts.samples}, exported(store, counts, is_damaged=held.is_damaged)
+    return Answer(
+        lambda: {**facts, "damaged": held.is_damaged, "output": output}, lambda: screen, [outputs.written]
+    )
 
 
 def require_drawable(loaded: "xd.MDP | xd.Counts | xd.Simulator", source: str) -> "xd.MDP | xd.Simulator":
@@ -93,13 +93,7 @@ def require_drawable(loaded: "xd.MDP | xd.Counts | xd.Simulator", source: str) -
 
 def on_simulating(source: "xd.MDP | xd.Simulator", problem: ProblemOptions) -> str:
     """A sentence where observations of parameters are not real ones."""
-    if not (isinstance(source, xd.MDP) and source.problem.parameters):
-        return ""
-    at = (
-        "the priors' means (--truth gives other values)" if problem.truth is None else "the values of --truth"
-    )
-    return f"The observations are simulated, at {at}. --sampler draws real ones."
+    from expdesign.reporting.plans import simulated_at
 
-
-def _size(counts: "xd.Counts") -> str:
-    return f"{counted(counts.samples, 'sample')} of {counted((counts.n > 0).sum(), counts.problem.unit_noun)}"
+    is_simulated = isinstance(source, xd.MDP) and source.problem.parameters
+    return simulated_at(has_truth=problem.truth is not None) if is_simulated else ""

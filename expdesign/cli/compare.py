@@ -3,10 +3,10 @@
 import dataclasses
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -27,14 +27,16 @@ from expdesign.cli.options import (
     option,
     several,
 )
-from expdesign.cli.outputs import check_outputs, write_report
+from expdesign.cli.outputs import Outputs
 from expdesign.cli.strategies import STRATEGIES, Behavior, read_behavior, strategy_file
-from expdesign.cli.terminal import Answer, bullets, harmless, paragraph, whole_table, written
+from expdesign.cli.terminal import Answer
+from expdesign.support.display import harmless
 from expdesign.support.errors import InputError
 
+if TYPE_CHECKING:
+    from expdesign.reporting.screen import Screen
+
 Format = Literal["text", "markdown", "latex", "csv"]
-#: The lines of the short answer.
-_MOST_LINES = 40
 
 
 @Parameter(name="*")
@@ -98,19 +100,21 @@ def compare(
 
     named = [study.behavior, *map(strategy_file, study.strategies or ())]
     inputs = [*problem.files(*sources), *filter(None, named), *linear.files()]
-    check_outputs({"--report": report, "--figures": figures}, inputs)
+    outputs = Outputs(inputs, report=report, figures=figures)
     if output is not None:
         check_folder(output, inputs)
+        outputs.paths["output"] = output
     if linear.given:
         result = _with_features(sources, study, linear, problem, common)
         if study.baseline or study.savings_by:
             result = result.against(study.baseline or result.baseline, by=study.savings_by)  # type: ignore[arg-type]
     else:
         result = _comparison(sources, study, problem, common)
-    if output is not None:
-        result.save(output, inputs=inputs)
-    files = {"runs.csv, the tables and report.html": output} | write_report(result, report, figures)
-    return Answer(result.to_dict, lambda: _blocks(result, format, common.verbose, written(files)))
+    outputs.write("runs.csv, the tables and report.html", lambda folder: result.save(folder, inputs=inputs))
+    outputs.report(result)
+    if format != "text":
+        return Answer(result.to_dict, lambda: _for_a_file(result, format))
+    return Answer(result.to_dict, result.screen, [outputs.written])
 
 
 def _comparison(
@@ -191,6 +195,8 @@ def _with_features(
 
 
 def _announce(sentence: str) -> None:
+    from expdesign.reporting.screen import paragraph
+
     if sys.stderr is not None:
         sys.stderr.write(harmless(paragraph(sentence)) + "\n")
 
@@ -199,34 +205,14 @@ def _behavior(name: str | None, models: Sequence[Any]) -> Any:
     return read_behavior(name, models[0].problem) if models else name
 
 
-def _blocks(result: "xd.Comparison", form: Format, verbose: bool, files: str) -> Iterator[str]:
-    """Any form but text is fit to be sent to a file as it is."""
-    if form == "text":
-        rest = "" if verbose else " --verbose prints every table, and the assumptions."
-        ending = [
-            "\n".join(
-                [paragraph(*result.findings.reminders(), f"Seed: {result.stream.seed}.{rest}"), files]
-            ).strip(),
-            paragraph(result.answer),
-        ]
-        if verbose:
-            yield bullets("Assumptions", result.findings.assumptions())
-            yield from map(whole_table, result.tables)
-        else:
-            yield _fitting(result, _MOST_LINES - sum(block.count("\n") + 2 for block in ending))
-        yield from ending
-    elif form == "csv":
-        from expdesign.support.files import escape
+def _for_a_file(result: "xd.Comparison", form: Format) -> "Screen":
+    """The tables alone, fit to be sent to a file as they are."""
+    from expdesign.reporting.screen import Screen
+    from expdesign.support.files import escape
 
+    if form == "csv":
         safe = result.summary.map(lambda cell: escape(cell) if isinstance(cell, str) else cell)
-        yield safe.to_csv(index=False, lineterminator="\n").rstrip("\n")
-    else:
-        yield from (
-            (table.to_latex() if form == "latex" else table.to_markdown()).rstrip() for table in result.tables
-        )
-
-
-def _fitting(result: "xd.Comparison", room: int) -> str:
-    """The fullest of the short selections of tables that takes at most `room` lines."""
-    texts = ("\n\n".join(map(whole_table, tables)) for tables in result.findings.selections())
-    return next((text for text in texts if text.count("\n") < room), "")
+        return Screen([safe.to_csv(index=False, lineterminator="\n").rstrip("\n")])
+    return Screen(
+        (each.to_latex() if form == "latex" else each.to_markdown()).rstrip() for each in result.tables
+    )

@@ -10,19 +10,11 @@ from cyclopts import Group, Parameter
 
 import expdesign as xd
 from expdesign.cli.options import CommonOptions, ProblemOptions, SamplingOptions, count, given_words, option
-from expdesign.cli.outputs import (
-    RETURNS,
-    naming_on_failure,
-    unused_name,
-    write_report,
-    write_returns,
-)
+from expdesign.cli.outputs import Outputs
 from expdesign.cli.strategies import StrategyOptions, read_behavior, strategy_file
-from expdesign.cli.terminal import Answer, Block, paragraph, records, table, table_forms, written
+from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
 
-#: Where paid returns go when the user named no place for them.
-_SPARE = "expdesign-rollouts.csv"
 _FEATURES = "polynomial:DEGREE, piecewise-linear:KNOTS, aggregation:CELLS, file.py:function, or a table."
 
 
@@ -123,16 +115,16 @@ def read_rollout_policy(name: str | None, task: "xd.FeatureTask") -> Any:
 
 
 def plan_with_features(
-    source: str, budget: float, output: str | None, linear: FeatureOptions, problem: ProblemOptions
+    source: str, budget: float, outputs: Outputs, linear: FeatureOptions, problem: ProblemOptions
 ) -> Answer:
     """The G-optimal design. Without a `source`, the table of features lists the candidates itself."""
-    from expdesign.reporting.features import design_paragraphs
+    from expdesign.reporting.features import design_screen
+    from expdesign.reporting.text import records
 
     candidates, counts = _candidates(source, linear, problem)
     design = xd.optimal_design(candidates, budget)
     frame = design.to_frame()
-    if output is not None:
-        _write_design(design, counts, output)
+    outputs.write("the plan", lambda path: _write_design(design, counts, path))
 
     def facts() -> dict[str, Any]:
         return {
@@ -147,15 +139,7 @@ def plan_with_features(
             "plan": records(frame),
         }
 
-    largest = frame.sort_values("samples", ascending=False, kind="stable")
-
-    def blocks() -> list[Block]:
-        shown = table_forms(
-            "The largest orders", largest, rest="" if output else "--output FILE writes them all."
-        )
-        return [*map(paragraph, design_paragraphs(design)), shown, written({"the plan": output})]
-
-    return Answer(facts, blocks, lambda: [table("The largest orders", largest, most=100)])
+    return Answer(facts, lambda: design_screen(design, is_written=bool(outputs.written)), [outputs.written])
 
 
 def _candidates(
@@ -194,32 +178,21 @@ def _write_design(design: "xd.FeatureDesign", counts: "xd.Counts | None", path: 
 def run_with_features(
     source: str,
     budget: float | None,
-    outputs: Mapping[str, str | None],
+    outputs: Outputs,
     design: StrategyOptions,
     sampling: SamplingOptions,
     linear: RolloutOptions,
     problem: ProblemOptions,
     common: CommonOptions,
 ) -> Answer:
-    """Least-squares policy iteration or, with ``--evaluate``, one policy's values. `outputs` are by flag."""
+    """Least-squares policy iteration or, with ``--evaluate``, one policy's values."""
     from expdesign.reporting.features import FitReport
-    from expdesign.support.files import spare_folder, write_table
+    from expdesign.reporting.text import records
 
     if budget is None:
         raise InputError("run with --features needs --budget, in calls of the simulator")
-    task, behavior, output = (
-        linear.task(source, linear.only, problem),
-        design.choices["behavior"],
-        outputs["--output"],
-    )
+    task, behavior = linear.task(source, linear.only, problem), design.choices["behavior"]
     strategy = design.strategy or ("behavior" if behavior else "g-optimal")
-    files: dict[str, str | None] = {}
-
-    def keep(fit: "xd.PolicyFit") -> None:
-        is_unkept = task.model is None and sampling.store is None
-        if path := outputs["--samples"] or (unused_name(spare_folder() / _SPARE) if is_unkept else None):
-            files.update(write_returns(fit.returns(), path, paid=task.model is None))
-
     fit = xd.fit_policy(
         task,
         budget,
@@ -228,14 +201,13 @@ def run_with_features(
         strategy=strategy,
         horizon=linear.horizon,
         behavior=read_rollout_policy(behavior, task),
-        keep=keep,
+        keep=lambda fit: outputs.returns(fit.returns, paid=task.model is None),
         **sampling.keywords(common),
     )
     report = FitReport(task, fit, strategy, bool(linear.evaluate), common.risk)
-    with naming_on_failure(files.get(RETURNS) or sampling.store):
-        if output is not None:
-            write_table(report.fitted, output)
-        files = {report.subject: output} | write_report(report, outputs["--report"], None) | files
+    with outputs:
+        outputs.table(report.subject, lambda: report.fitted)
+        outputs.report(report)
 
     def facts() -> dict[str, Any]:
         rows, bound = records(report.fitted), report.bound
@@ -255,11 +227,4 @@ def run_with_features(
             **({"values": rows} if report.evaluates else {"policy": policy}),
         }
 
-    def blocks() -> list[Block]:
-        rest = "" if output else "--output FILE writes them all."
-        shown = table_forms(report.subject.capitalize(), report.fitted, rest=rest)
-        return [paragraph(report.headline()), shown, paragraph(report.guarantee(full=False)), written(files)]
-
-    return Answer(
-        facts, blocks, lambda: [table("The evaluations", report.evaluations()), paragraph(report.guarantee())]
-    )
+    return Answer(facts, report.screen, [outputs.written])

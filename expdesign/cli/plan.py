@@ -1,14 +1,14 @@
 """``expdesign plan``."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.certify import assumption_block, contradiction_block
 from expdesign.cli.features import FeatureOptions, plan_with_features, refuse_unused
 from expdesign.cli.options import (
     CommonOptions,
@@ -21,27 +21,14 @@ from expdesign.cli.options import (
     option,
     option_words,
 )
-from expdesign.cli.outputs import check_outputs, unused_name
+from expdesign.cli.outputs import Outputs, unused_name
 from expdesign.cli.strategies import StrategyOptions, strategy_file
-from expdesign.cli.terminal import (
-    Answer,
-    Block,
-    bullets,
-    command_line,
-    paragraph,
-    records,
-    table,
-    table_forms,
-    written,
-)
+from expdesign.cli.terminal import Answer, command_line
 from expdesign.support.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from expdesign.design import Plan
     from expdesign.model.scenarios import Draws
-    from expdesign.sources import Loaded
+    from expdesign.reporting.screen import Screen
 
 
 @Parameter(name="*")
@@ -71,11 +58,13 @@ def plan(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Say where to spend a budget next, given the samples in hand."""
+    from expdesign.reporting.plans import PlanReport
+
     inputs = [*problem.files(source), *(states for states, _ in aim.group_budget or ()), *design.files()]
-    check_outputs({"--output": output}, [*inputs, *linear.files()])
+    outputs = Outputs([*inputs, *linear.files()], output=output)
     if linear.given:
         refuse_unused([aim, design], {"--prior": prior}, but=["--budget"])
-        return plan_with_features(source, aim.budget, output, linear, problem)
+        return plan_with_features(source, aim.budget, outputs, linear, problem)
     if not source:
         raise InputError("plan needs a SOURCE: a model, a log or a simulator")
     loaded, counts = problem.load(source)
@@ -107,47 +96,32 @@ def plan(
         constraints=_group_budgets(aim.group_budget or (), counts.problem),
         rng=common.seed or 0,
     )
-    if output is not None:
-        xd.write_plan(planned, output)
-    pilot = not (
-        planned.follows_trajectories
-        or counts.samples
-        or counts.problem.parameters
-        or prior
-        or strategy_file(design.strategy)
+    outputs.write("the plan", partial(xd.write_plan, planned))
+    is_informed = counts.samples or counts.problem.parameters or prior or strategy_file(design.strategy)
+    report = PlanReport(
+        plan=planned,
+        counts=counts,
+        strategy=strategy,
+        pilot=not (is_informed or planned.follows_trajectories),
+        prior=prior,
+        assumptions=counts.problem.assumptions if loaded is counts and counts.samples else (),
+        is_written=output is not None,
     )
-    choices = [aim, design, CommonOptions(delta=common.delta)]
-    assumptions = counts.problem.assumptions if loaded is counts and counts.samples else ()
-    rest = "--output FILE writes them all." if output is None else ""
 
-    def blocks() -> Iterator[Block]:
-        from expdesign.reporting import plans
+    def screen() -> "Screen":
+        if aim.epsilon is None or not counts.samples:
+            return report.screen()
+        in_hand = counts if model is None else problem.load(source, nominal=True)[1]
+        return report.screen(aim.epsilon if _is_certified(in_hand, aim.epsilon, common.risk) else None)
 
-        yield contradiction_block(counts.violations)
-        if aim.epsilon is not None and counts.samples:
-            in_hand = counts if model is None else problem.load(source, nominal=True)[1]
-            if _is_certified(in_hand, aim.epsilon, common.risk):
-                yield paragraph(plans.already_certified(aim.epsilon))
-        yield paragraph(plans.headline(planned, counts, strategy, pilot=pilot, prior=prior))
-        yield table_forms(*_rows(planned), rest=rest)
-        if reasons := list(plans.reasons(planned)):
-            yield [bullets("Why:", reasons[:count]) for count in (3, 2, 1, 0)]
-        yield assumption_block(assumptions)
-        yield written({"the plan": output})
-        if planned.size:
-            yield _next_steps(source, output, problem, choices, loaded, planned.draws)
-            yield "The next round also needs --discount." if counts.problem.discount is None else ""
-
-    def details() -> Iterator[str]:
-        from expdesign.reporting import plans
-
-        yield table(*_rows(planned), most=1000, rest=rest)
-        yield bullets("Why:", plans.reasons(planned))
-        yield bullets("Assumptions:", [*counts.violations, *assumptions])
-
-    return Answer(
-        lambda: {"strategy": strategy.name, "pilot": pilot} | _facts(planned, counts), blocks, details
-    )
+    samples, target = unused_name("samples.csv"), output or unused_name("plan.csv")
+    choices = given_words(problem.with_data([samples]), aim, design, CommonOptions(delta=common.delta))
+    again = command_line(["plan", source, *choices, *option_words("--output", target)])
+    files = [*option_words("--plan", target), "--output", samples]
+    is_by_hand = isinstance(loaded, xd.Counts) or (model is not None and counts.problem.parameters)
+    collect = None if is_by_hand else command_line(["collect", source, *given_words(problem), *files])
+    steps = report.next_steps(collect, again, plan_file=target, samples_file=samples)
+    return Answer(report.to_dict, screen, [outputs.written, steps])
 
 
 def _draws(aim: AimOptions, counts: "xd.Counts", *, can_draw: bool) -> "Draws | None":
@@ -170,47 +144,9 @@ def _group_budgets(groups: Sequence[tuple[str, float]], problem: "xd.Problem") -
     ]
 
 
-def _facts(planned: "Plan", counts: "xd.Counts") -> dict[str, Any]:
-    facts: dict[str, Any] = {"samples": planned.size, "in_hand": counts.samples, "batch": planned.batch}
-    facts |= {"draws": planned.draws, **planned.facts()}
-    rows = planned.to_frame().drop(columns="batch", errors="ignore")
-    listed = rows.to_dict("records") if counts.problem.parameters else records(rows)
-    return facts | {"plan": listed, "assumptions": list(counts.problem.assumptions)}
-
-
 def _is_certified(counts: "xd.Counts", epsilon: float, delta: float) -> bool:
     from expdesign.bounds import regret_bound, withheld
 
     if counts.problem.discount is None or withheld(counts):
         return False
     return regret_bound(counts, delta=delta).overall <= epsilon
-
-
-def _rows(planned: "Plan") -> "tuple[str, pd.DataFrame]":
-    frame = planned.to_frame()
-    if planned.follows_trajectories:
-        return "The behaviour policy", frame
-    frame = frame.sort_values("samples", ascending=False, kind="stable")
-    return "The largest orders", frame.drop(columns=["cost", "reason", "batch"])
-
-
-def _next_steps(
-    source: str,
-    output: str | None,
-    problem: ProblemOptions,
-    choices: Sequence[object],
-    loaded: "Loaded",
-    draws: str,
-) -> str:
-    """The commands that carry out the plan and make the next."""
-    from expdesign.reporting.plans import by_hand
-
-    samples, target = unused_name("samples.csv"), output or unused_name("plan.csv")
-    later = problem.with_data([samples])
-    again = command_line(["plan", source, *given_words(later, *choices), *option_words("--output", target)])
-    if isinstance(loaded, xd.Counts) or (loaded.problem.parameters and isinstance(loaded, xd.MDP)):
-        return f"{paragraph(by_hand(loaded.problem, draws, samples))}\n{again}"
-    files = [*option_words("--plan", target), "--output", samples]
-    draw = command_line(["collect", source, *given_words(problem), *files])
-    first = "Next," if output else f"Next, save the plan with --output {target},"
-    return "\n".join([paragraph(first, "draw the samples, and plan the next round from them:"), draw, again])

@@ -5,7 +5,7 @@ import dataclasses
 from typing import Annotated
 
 import expdesign as xd
-from expdesign.cli.certify import ByState, answer_blocks, answer_details, write_certificate
+from expdesign.cli.certify import ByState, write_certificate
 from expdesign.cli.collect import on_simulating, require_drawable
 from expdesign.cli.features import RolloutOptions, refuse_unused, run_with_features
 from expdesign.cli.options import (
@@ -20,9 +20,9 @@ from expdesign.cli.options import (
     check_budget,
     option,
 )
-from expdesign.cli.outputs import check_outputs, naming_on_failure, spare_name, write_report, write_samples
+from expdesign.cli.outputs import Outputs
 from expdesign.cli.strategies import Estimator, RequireGuarantee, StrategyOptions
-from expdesign.cli.terminal import Answer, paragraph, written
+from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
 
 
@@ -51,9 +51,9 @@ def run(
     """Design and collect by rounds, then give the policy and its guarantee."""
     from expdesign.model.estimation import checked_estimator
 
-    outputs = {"--output": output, "--samples": samples, "--by-state": by_state, "--store": sampling.store}
-    outputs |= {"--report": report, "--figures": figures}
-    check_outputs(outputs, [*problem.files(source), *design.files(), *linear.files()])
+    inputs = [*problem.files(source), *design.files(), *linear.files()]
+    files = {"output": output, "samples": samples, "by_state": by_state, "store": sampling.store}
+    outputs = Outputs(inputs, **files, report=report, figures=figures)
     if linear.given:
         unused = {"--epsilon": epsilon, "--rounds": rounds, "--by-state": by_state, "--figures": figures}
         unused |= {"--require-guarantee": require_guarantee, "--estimator": estimator != "pessimistic"}
@@ -63,13 +63,6 @@ def run(
         raise InputError("give --budget, --epsilon or both: nothing else ends the run")
     drawable, in_hand, model = _load(source, problem, design)
     check_budget(budget, drawable.problem, "--budget")
-    files: dict[str, str | None] = {}
-
-    def keep(counts: "xd.Counts") -> None:
-        is_unkept = model is None and sampling.store is None and counts.samples > in_hand.samples
-        if path := samples or (spare_name(counts) if is_unkept else None):
-            files.update(write_samples(counts, path, paid=model is None))
-
     result = xd.run(
         drawable,
         budget,
@@ -80,20 +73,16 @@ def run(
         require_guarantee=require_guarantee,
         delta=common.risk,
         episode_length=problem.episode_length,
-        keep=keep,
+        keep=lambda counts: outputs.samples(counts, paid=model is None, new=counts.samples > in_hand.samples),
         **sampling.keywords(common),
         **design.keywords(drawable.problem),
     )
     result = dataclasses.replace(result, model=model)
-    with naming_on_failure(files.get("the samples") or sampling.store):
-        facts = result.to_dict() | {"samples_file": files.get("the samples")}
-        files |= write_certificate(result.certificate, output, by_state)
-        files |= write_report(result, report, figures)
-
-    notes = paragraph(result.story(), on_simulating(drawable, problem)), written(files)
-    return Answer(
-        lambda: facts, lambda: answer_blocks(result.answers, *notes), lambda: answer_details(result.answers)
-    )
+    with outputs:
+        facts = result.to_dict() | {"samples_file": outputs.samples_file}
+        write_certificate(result.certificate, outputs)
+        outputs.report(result)
+    return Answer(lambda: facts, result.screen, [on_simulating(drawable, problem), outputs.written])
 
 
 def _load(

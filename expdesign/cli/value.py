@@ -1,24 +1,13 @@
 """``expdesign value``."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.certify import assumption_block, contradiction_block
 from expdesign.cli.options import CommonOptions, Figures, ProblemOptions, Report, amount, option
-from expdesign.cli.outputs import check_outputs, write_report
-from expdesign.cli.terminal import (
-    Answer,
-    Block,
-    bullets,
-    fields,
-    paragraph,
-    table_forms,
-    whole_table,
-    written,
-)
+from expdesign.cli.outputs import Outputs
+from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
 
 
@@ -42,9 +31,7 @@ def value(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Say what more data are worth, and which study, if any, is worth its cost."""
-    check_outputs(
-        {"--output": output, "--report": report, "--figures": figures}, [*problem.files(source), plan]
-    )
+    outputs = Outputs([*problem.files(source), plan], output=output, report=report, figures=figures)
     if output is not None and budget is None and population is None and plan is None:
         raise InputError("--output writes a study's plan: ask for one with --budget or --population")
     found = xd.value_of_information(
@@ -59,32 +46,6 @@ def value(
         progress=common.progress,
         options=problem.declared,
     )
-    if output is not None:
-        xd.write_plan(found.allocation, output)
-    files = {"the plan": output} | write_report(found, report, figures)
-    return Answer(found.to_dict, lambda: _blocks(found, written(files)), lambda: _details(found))
-
-
-def _blocks(found: "xd.ValueOfInformation", files: str) -> Iterator[Block]:
-    yield contradiction_block(found.counts.violations)
-    yield paragraph(found.headline())
-    yield fields({name: f"{value} ± {error}" for name, value, error in found.figures().cells[1:]})
-    units = found.by_unit()
-    yield table_forms(units.title, units.frame)
-    yield assumption_block(found.counts.problem.assumptions)
-    notes = [
-        "Forecasts, not guarantees; ± is the Monte Carlo error.",
-        "--budget B plans a study, and --population N finds its best size." * (found.samples is None),
-        files,
-    ]
-    yield "\n".join(filter(None, notes))
-
-
-def _details(found: "xd.ValueOfInformation") -> Iterator[str]:
-    from expdesign.reporting.information import belief_table
-
-    tables = [found.by_unit(), found.policy_table(), found.by_size()]
-    tables += [belief_table(found.counts)] if found.counts.problem.parameters else []
-    yield from (whole_table(each) for each in tables if not each.frame.empty)
-    yield bullets("Assumptions:", found.assumptions())
-    yield f"From {found.draws:,} draws, with seed {found.seed}."
+    outputs.write("the plan", lambda path: xd.write_plan(found.allocation, path))
+    outputs.report(found)
+    return Answer(found.to_dict, found.screen, [outputs.written])

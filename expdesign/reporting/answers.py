@@ -5,7 +5,6 @@ estimate or a forecast is always called one.
 """
 
 import decimal
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,10 +17,12 @@ from expdesign.bounds import Assessment
 from expdesign.bounds.layout import lists_every_pair
 from expdesign.model import Problem
 from expdesign.reporting.policies import PolicyView
+from expdesign.reporting.screen import WRITES_ALL, Block, Screen, bullets, paragraph, table
 from expdesign.support.display import (
     DIGITS,
+    WIDTH,
     Note,
-    amount,
+    at_a_cost,
     briefly,
     confidence,
     counted,
@@ -216,7 +217,7 @@ class Answers:
         if not (top_ups := self.top_ups([1.0])):
             return f"No number of samples can gain more than the regret.{aim}"
         samples, cost, gain, error = top_ups[0]
-        price = "" if cost == samples else f", at a cost of {amount(cost)},"
+        price = at_a_cost(cost, samples, ",")
         gains = f"about {self.figure(gain, digits=2)}"
         if gain <= 2 * error and found.likely.regret is None:
             return f"Yes, to learn how good the other actions are. The gain is too thin to forecast.{aim}"
@@ -224,17 +225,34 @@ class Answers:
             gains = f"under {self.figure(gain + 2 * error, digits=2)}" if error > 0 else "next to nothing"
         return f"A further {counted(samples, 'sample')}{price} would gain {gains}, by a forecast.{aim}"
 
-    def four(self) -> list[list[str]]:
-        """The answer to each of `QUESTIONS`, as statements that each begin a line. The verdict leads."""
+    def screen(self, *footer: str) -> Screen:
+        """The answer to each of `QUESTIONS`, with the policy under the first."""
+        found = self.found
+        return Screen(
+            self._blocks(),
+            self._details(),
+            violations=found.counts.violations,
+            assumptions=assumptions(found),
+            footer=footer,
+        )
+
+    def _blocks(self) -> Iterator[Block]:
+        verdict = paragraph(self.verdict(), self.changes(), rest="  ")
+        yield [*(f"{verdict}\n{text}" for text in self.policy.texts(WIDTH)), verdict]
         better = self.improvement() or "Name what you do now with --baseline, to compare."
         worth = [better, self.value()] if self.found.improvement else [self.value(), better]
-        sure = [*filter(None, [" ".join(self.regret()), self.guarantee()])]
-        return [
-            [f"{self.verdict()} {self.changes()}".rstrip()],
-            [f"{QUESTIONS[1]} {' '.join(worth)}"],
-            [f"{QUESTIONS[2]} {sure[0]}", *sure[1:]],
-            [f"{QUESTIONS[3]} {self.more()}"],
-        ]
+        yield paragraph(QUESTIONS[1], *worth, rest="  ")
+        first, *others = filter(None, [" ".join(self.regret()), self.guarantee()])
+        indented = (paragraph(text, first="  ", rest="  ") for text in others)
+        yield "\n".join([paragraph(QUESTIONS[2], first, rest="  "), *indented])
+        yield paragraph(QUESTIONS[3], self.more(), rest="  ")
+
+    def _details(self) -> Iterator[str]:
+        yield table("The policy", self.policy.to_frame(), most=1000, rest=WRITES_ALL)
+        yield bullets("Method:", filter(None, [" ".join(self.method()), self.guarantee(full=True)]))
+        yield bullets("The guarantee is held up most by:", self.least_known())
+        yield bullets("Against the assumptions:", self.found.counts.violations)
+        yield bullets("Assumptions:", assumptions(self.found))
 
     def least_known(self) -> list[str]:
         """The units whose lack of samples holds the guarantee up most, with their shares of it."""
@@ -260,24 +278,6 @@ class Answers:
         if not (found.prespecified or problem.parameters):
             sentences += ["They allow for the policy's having been picked on the same data."]
         return sentences
-
-    def lists(self) -> dict[str, list[str]]:
-        """What the short answer leaves out, under headings."""
-        return {
-            "Method:": [" ".join(self.method()), *filter(None, [self.guarantee(full=True)])],
-            "The guarantee is held up most by:": self.least_known(),
-            "Against the assumptions:": list(self.found.counts.violations),
-            "Assumptions:": list(assumptions(self.found)),
-        }
-
-    def summary(self, *, verbose: bool = False) -> str:
-        """The contradictions, the four answers and the assumptions, a statement a line."""
-        lines = contradictions(self.found.counts.violations)
-        lines += ["\n  ".join(answer) for answer in self.four()]
-        if not verbose:
-            return "\n".join([*lines, *assumed(assumptions(self.found))[:1]])
-        lists = ("\n  - ".join([heading, *items]) for heading, items in self.lists().items() if items)
-        return "\n".join([*lines, *lists])
 
     def figure(self, *totals: float, digits: int = 3) -> str:
         """A total or an interval, and what it comes to a step: ``1,410 to 3,060 (28.2 to 61.2 a step)``."""
@@ -309,11 +309,6 @@ class Answers:
         return "cost" if self.problem.minimize else "value"
 
 
-def contradictions(violations: Sequence[str]) -> list[str]:
-    """How the data speak against the assumptions. It is said before all else."""
-    return [f"No guarantee can be given. {sentence}" for sentence in violations[:1]] + list(violations[1:])
-
-
 def assumptions(found: Assessment) -> tuple[str, ...]:
     """The source's own assumptions, then the declarations that it did not mention, then the bounds' own."""
     problem = found.counts.problem
@@ -334,15 +329,6 @@ def assumptions(found: Assessment) -> tuple[str, ...]:
         if option not in said:
             sentences.append(Note(f"{sentence} ({option}).", brief and f"{brief} ({option})"))
     return (*sentences, *_of_the_bounds(found))
-
-
-def assumed(sentences: Sequence[str]) -> list[str]:
-    """A paragraph on those assumptions that could change the answer; then ever shorter forms of it."""
-    clauses = [brief.rstrip(".") for brief in map(briefly, sentences) if brief]
-    clauses = [re.sub(r"^[A-Z](?=[a-z]* )", lambda first: first[0].lower(), clause) for clause in clauses]
-    counts = range(min(len(clauses), 12), 0, -1)
-    rests = (f"; and {len(clauses) - count} more" * (count < len(clauses)) for count in counts)
-    return [f"Assumed: {'; '.join(clauses[:n])}{rest}." for n, rest in zip(counts, rests, strict=True)]
 
 
 def _declarations(problem: Problem) -> Iterator[tuple[str, str, str]]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from expdesign.model import Counts
 from expdesign.model.scenarios import Draws
+from expdesign.reporting.screen import Block, Screen, bullets, paragraph, whole_table
+from expdesign.reporting.tables import Table
 from expdesign.reporting.text import Interval, significant
 from expdesign.support.display import Note, amount, confidence, rounded_up
 
@@ -104,6 +106,36 @@ class BudgetFigures:
     def priced(self) -> bool:
         """Whether budgets are money, and not samples."""
         return self.data is not None and bool((self.data.problem.costs != 1).any())
+
+
+def screen(plan: BudgetFigures, tables: Sequence[Table]) -> Screen:
+    """The headline over the table of answers."""
+    blocks: list[Block] = [paragraph(headline(plan))]
+    blocks += [[whole_table(table), whole_table(replace(table, notes=())), ""] for table in tables[:1]]
+    said = remarks(plan)
+    blocks.append([paragraph(*said[:count]) for count in range(len(said), 0, -1)])
+
+    def details() -> Iterator[str]:
+        yield from map(paragraph, explanations(plan))
+        yield from map(whole_table, reversed(tables))
+        yield bullets("Assumptions:", assumptions(plan))
+
+    pilot = f"The pilot cost {plan.pilot:,.10g}, and was drawn with seed {plan.seed}."
+    return Screen(
+        blocks,
+        details(),
+        violations=plan.data.violations if plan.data else (),
+        assumptions=assumptions(plan),
+        footer=[paragraph(pilot)] * bool(plan.pilot),
+    )
+
+
+def next_step(command: str, *, is_log: bool) -> str:
+    """What to do about too thin a pilot. `command` plans more samples for a log, and else draws them."""
+    if not is_log:
+        return f"To draw those samples and ask again:\n{command}"
+    value = "To weigh a budget now, use `expdesign value` with these options and --budget."
+    return f"{value}\nTo see what to collect:\n{command}"
 
 
 def label(kind: str, allocation: str) -> str:

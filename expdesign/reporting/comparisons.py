@@ -10,6 +10,7 @@ import pandas as pd
 
 from expdesign.design import StrategyRefusedError
 from expdesign.model import MDP
+from expdesign.reporting.screen import Screen, bullets, first_few, paragraph, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import COMPANIONS, significant
 from expdesign.support.display import amount
@@ -26,6 +27,8 @@ _INTERVALS = "Means over the replicates, with 95% intervals given five or more t
 _BLANK = "Blank: the runs bound the saving on neither side, as where a mean is 0 or ∞."
 #: The answer names at most this many problems, and strategies that tie.
 _MOST_NAMED = 3
+#: The lines of the short answer.
+_LINES = 40
 #: What a screen shows of a table that is too large for it.
 _FEW_BUDGETS, _FEW_ROWS = 5, 30
 #: A reference sample is too small for a mean regret once its error is this share of it.
@@ -166,6 +169,17 @@ class Findings:
         found += [self._samples()] if self.until_certified else self._means()
         found += [self._bounds()] if "n_min" in self.summary else []
         return found + ([self._savings()] if len(self.savings) else [])
+
+    def screen(self, seed: int) -> Screen:
+        """As many of the main figures as fit, and the answer last."""
+
+        def details() -> Iterator[str]:
+            yield bullets("Assumptions:", self.assumptions())
+            yield from map(whole_table, self.tables)
+
+        forms = ["\n\n".join(map(whole_table, tables)) for tables in self.selections()]
+        footer = [paragraph(*self.reminders(), f"Seed: {seed}.")]
+        return Screen([[*forms, ""]], details(), footer=footer, ending=paragraph(self.answer), lines=_LINES)
 
     def selections(self) -> Iterator[list[Table]]:
         """Ever fewer of the main figures, for a screen: the first that fits is shown."""
@@ -454,5 +468,4 @@ def _without_intervals(table: Table) -> Table:
 
 
 def _some(parts: Sequence[str], separator: str) -> str:
-    rest = [f"and {len(parts) - _MOST_NAMED} more"] if len(parts) > _MOST_NAMED else []
-    return separator.join([*parts[:_MOST_NAMED], *rest])
+    return separator.join(first_few(parts, _MOST_NAMED))

@@ -8,11 +8,23 @@ import pandas as pd
 
 from expdesign.linear import FeatureDesign, FeatureTask, LinearBound, PolicyFit
 from expdesign.reporting.pages import Page, Reportable, versions
+from expdesign.reporting.screen import WRITES_ALL, Screen, paragraph, table, table_forms
 from expdesign.reporting.tables import Table
+from expdesign.reporting.text import labels_as_text
 from expdesign.support.display import counted
 
 #: A longer table is shown on a page by evenly spaced rows.
 _ROWS = 100
+
+
+def design_screen(design: FeatureDesign, *, is_written: bool) -> Screen:
+    """The design's largest orders, under `design_paragraphs`."""
+    title, largest = (
+        "The largest orders",
+        design.to_frame().sort_values("samples", ascending=False, kind="stable"),
+    )
+    shown = table_forms(title, largest, rest="" if is_written else WRITES_ALL)
+    return Screen([*map(paragraph, design_paragraphs(design)), shown], [table(title, largest, most=100)])
 
 
 def design_paragraphs(design: FeatureDesign) -> list[str]:
@@ -95,6 +107,13 @@ class FitReport(Reportable):
             return f"No guarantee yet: the bound on {what} still says nothing."
         return f"With probability {1 - bound.delta:.10g}, {what} is at most {bound}. {bound.assumption}"
 
+    def screen(self) -> Screen:
+        shown = table_forms(self.subject.capitalize(), self.fitted, rest=WRITES_ALL)
+        return Screen(
+            [paragraph(self.headline()), shown, paragraph(self.guarantee(full=False))],
+            [table("The evaluations", self.evaluations()), paragraph(self.guarantee())],
+        )
+
     def page(self) -> Page:
         frames = {
             "The evaluations": self.evaluations(),
@@ -103,8 +122,7 @@ class FitReport(Reportable):
         }
         parts: list[Table | str] = [self.guarantee()]
         for title, frame in frames.items():
-            shown = frame.iloc[:: math.ceil(len(frame) / _ROWS)]
-            shown = shown.assign(**{key: shown[key].map(str) for key in ("state", "action") if key in shown})
+            shown = labels_as_text(frame.iloc[:: math.ceil(len(frame) / _ROWS)])
             notes = [f"{len(shown)} of {len(frame):,} rows."] * (len(shown) < len(frame))
             parts.append(Table(f"table-{len(parts)}", title, shown, notes=notes, digits=4))
         title = f"A run with features on {self.task.name}"

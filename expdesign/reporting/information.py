@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from expdesign.model import Counts, Policy
 from expdesign.reporting.charts import Chart, axes_or_new
 from expdesign.reporting.pages import Page, Reportable, versions
 from expdesign.reporting.plots import label_log_axis
+from expdesign.reporting.screen import Screen, bullets, fields, paragraph, table_forms, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import figure_text, significant
 from expdesign.support.arrays import Ints
@@ -391,6 +392,28 @@ class ValueOfInformation(Tabular, Reportable):
             ax.legend(fontsize="small", edgecolor="none")
         return ax
 
+    def screen(self) -> Screen:
+        units = self.by_unit()
+        figures = fields({name: f"{value} ± {error}" for name, value, error in self.figures().cells[1:]})
+        hint = "--budget B plans a study, and --population N finds its best size." * (self.samples is None)
+        return Screen(
+            [paragraph(self.headline()), figures, table_forms(units.title, units.frame)],
+            self._details(),
+            violations=self.counts.violations,
+            assumptions=self.counts.problem.assumptions,
+            footer=["Forecasts, not guarantees; ± is the Monte Carlo error.", hint],
+        )
+
+    def _details(self) -> Iterator[str]:
+        yield from map(whole_table, self._tables())
+        yield bullets("Assumptions:", self.assumptions())
+        yield f"From {self.draws:,} draws, with seed {self.seed}."
+
+    def _tables(self) -> list[Table]:
+        tables = [self.by_unit(), self.policy_table(), self.by_size()]
+        tables += [belief_table(self.counts)] if self.counts.problem.parameters else []
+        return [table for table in tables if not table.frame.empty]
+
     def page(self) -> Page:
         """The answer, EVPPI by parameter, net benefit against size, the plan, the policy and the beliefs.
 
@@ -405,12 +428,10 @@ class ValueOfInformation(Tabular, Reportable):
             charts.append(
                 Chart("sizes", "The study's worth by its size", lambda ax: self.plot(ax=ax), note=note)
             )
-        tables = [self.figures(), self.by_unit(), self.policy_table(), self.by_size()]
-        tables += [belief_table(self.counts)] if self.counts.problem.parameters else []
         return Page(
             f"The value of information for {self.counts.problem.name}",
             self.headline(),
-            [*charts, *(table for table in tables if not table.frame.empty)],
+            [*charts, self.figures(), *self._tables()],
             assumptions=self.assumptions(),
             facts={"Seed": self.seed, "Draws": f"{self.draws:,}", "Versions": versions()},
         )

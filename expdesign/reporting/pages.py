@@ -10,6 +10,7 @@ from pathlib import Path
 
 from expdesign.reporting.charts import Chart
 from expdesign.reporting.policies import PolicyGrid
+from expdesign.reporting.screen import Screen
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import markdown
 from expdesign.support.files import FilePath, write_table, write_whole
@@ -106,8 +107,25 @@ class Page:
                 chart.save(Path(folder, f"{chart.name}.{suffix}"))
 
 
-class Reportable(ABC):
-    """A result that has a page."""
+class Printable(ABC):
+    """A result that prints as the text of its command."""
+
+    @abstractmethod
+    def screen(self) -> Screen:
+        """The answer as its command shows it. ``print`` gives the short text.
+
+        Returns
+        -------
+        Screen
+            Its ``to_text(verbose=True)`` adds the details.
+        """
+
+    def __str__(self) -> str:
+        return self.screen().to_text()
+
+
+class Reportable(Printable):
+    """A result that also has a page."""
 
     @abstractmethod
     def page(self) -> Page:

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from expdesign.reporting.answers import QUESTIONS, Answers, assumptions, contradictions
+from expdesign.reporting.answers import QUESTIONS, Answers, assumptions
 from expdesign.reporting.charts import Chart
 from expdesign.reporting.heat_map import samples_chart
 from expdesign.reporting.pages import Heading, Page, Part
 from expdesign.reporting.plots import plot_curves
 from expdesign.reporting.policies import PolicyGrid
+from expdesign.reporting.screen import contradictions
 from expdesign.reporting.tables import Table
+from expdesign.reporting.text import labels_as_text
 from expdesign.support.display import amount, counted
 
 if TYPE_CHECKING:
@@ -155,9 +157,7 @@ def _method(answers: Answers, rounds: pd.DataFrame, story: str) -> Iterator[Part
         yield samples_chart("samples", "Where the samples went", problem, n)
     units = np.argsort(-n, kind="stable")[: min(_ROWS, np.count_nonzero(n))]
     frame = problem.labelled_units(units, samples=n[units].astype(np.int64), share=n[units] / n.sum())
-    # As text, so that the state 1000 is not shown as an amount, nor the state 0.12345 rounded.
-    labels = {key: frame[key].map(str, na_action="ignore") for key in frame.filter(["state", "action"])}
-    yield Table("pairs", f"The most sampled {problem.unit_noun}s", frame.assign(**labels))
+    yield Table("pairs", f"The most sampled {problem.unit_noun}s", labels_as_text(frame))
     if len(rounds):
         shown = rounds.iloc[spread_out(len(rounds))].rename(columns={"n_min": "fewest_of_one"})
         shown = shown.drop(columns=["spent"] * bool((problem.costs == 1).all()))

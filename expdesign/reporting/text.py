@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -108,3 +108,14 @@ def column_cells(frame: pd.DataFrame, column: str, digits: int = 3) -> list[str]
         interval = f"[{low}, {high}]" if low and high and not low == high == text else ""
         cells.append(" ".join(part for part in (limit, text, interval) if part))
     return cells
+
+
+def labels_as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """So that the state 1000 is not shown as an amount, nor the state 0.12345 rounded."""
+    labels = frame.filter(["state", "action"])
+    return frame.assign(**{name: labels[name].map(str, na_action="ignore") for name in labels})
+
+
+def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """The rows of a table with labels, for JSON."""
+    return labels_as_text(frame).to_dict("records")

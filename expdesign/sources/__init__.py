@@ -3,7 +3,6 @@
 from expdesign.sources.arrays import from_arrays
 from expdesign.sources.environments import from_gymnasium
 from expdesign.sources.functions import from_function
-from expdesign.sources.inspection import Inspection, inspect
 from expdesign.sources.label_lists import read_labels
 from expdesign.sources.loading import (
     PROBLEMS,
@@ -20,14 +19,12 @@ from expdesign.support.options import SourceOptions
 
 __all__ = [
     "PROBLEMS",
-    "Inspection",
     "Loaded",
     "SourceOptions",
     "from_arrays",
     "from_episodes",
     "from_function",
     "from_gymnasium",
-    "inspect",
     "load",
     "load_with_data",
     "read_labels",

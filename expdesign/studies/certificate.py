@@ -17,6 +17,7 @@ from expdesign.model.policy import PolicyLike
 from expdesign.reporting import Page, Reportable, versions
 from expdesign.reporting.answers import Answers, assumptions
 from expdesign.reporting.runs import certificate_page
+from expdesign.reporting.screen import Screen
 from expdesign.studies.top_up import TopUps
 from expdesign.support.errors import InputError, fraction, number
 from expdesign.support.streams import Seed, as_stream
@@ -56,9 +57,12 @@ class Certificate(Assessment, Reportable):
         Returns
         -------
         str
-            A statement a line.
+            The text of ``expdesign certify``.
         """
-        return self.answers.summary(verbose=verbose)
+        return self.screen().to_text(verbose=verbose)
+
+    def screen(self) -> Screen:
+        return self.answers.screen()
 
     def page(self) -> Page:
         """The verdict, the whole policy, the improvement, what more samples would gain, and the method.

@@ -18,6 +18,7 @@ from expdesign.reporting import Page, Reportable, Table, versions
 from expdesign.reporting import comparison_figures as figures
 from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS, TABLES, Findings
 from expdesign.reporting.heat_map import plot_samples
+from expdesign.reporting.screen import Screen
 from expdesign.studies.intervals import summarise
 from expdesign.studies.lineup import ComparedProblem, CompareOptions, baseline_among
 from expdesign.studies.savings import savings, savings_until_certified
@@ -271,6 +272,9 @@ class Comparison(Tabular, Reportable):
             raise InputError(f"there are no samples by pair of {strategy!r} on {one.name}")
         title = f"{one.name}: where {strategy} sampled"
         return plot_samples(one.model.problem, self.samples[one.name, strategy], ax=ax, title=title)
+
+    def screen(self) -> Screen:
+        return self.findings.screen(self.stream.seed)
 
     def page(self) -> Page:
         """The answer, the savings, figures for each problem, the other tables and the assumptions.

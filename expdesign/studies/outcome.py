@@ -15,6 +15,7 @@ from expdesign.model import MDP, Counts, Estimator, Policy, estimate
 from expdesign.reporting import Page, Reportable, runs, versions
 from expdesign.reporting.answers import Answers
 from expdesign.reporting.heat_map import plot_samples
+from expdesign.reporting.screen import Screen, paragraph
 from expdesign.studies.certificate import Certificate, certify
 from expdesign.support.display import Tabular, amount, counted
 from expdesign.support.streams import Stream
@@ -182,6 +183,9 @@ class RunResult(Tabular, Reportable):
         Axes
         """
         return plot_samples(self.counts.problem, self.counts.n, ax=ax, title="Where the samples went")
+
+    def screen(self) -> Screen:
+        return self.answers.screen(paragraph(self.story()))
 
     def page(self) -> Page:
         """The certificate's page, with the likely regret by round and the story of the run.

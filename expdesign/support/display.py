@@ -3,6 +3,7 @@
 import decimal
 import html
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,6 +16,10 @@ Progress: TypeAlias = Callable[[str, float, float | None], None]
 
 #: The significant digits in which a bound is shown.
 DIGITS = 4
+#: The characters of a line of text.
+WIDTH = 80
+#: What a terminal would obey rather than show.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _USUAL_STEPS = 8
 
 
@@ -54,6 +59,11 @@ def briefly(sentence: str) -> str:
     return getattr(sentence, "brief", sentence)
 
 
+def harmless(text: str) -> str:
+    """`text` with its control characters spelled out."""
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
 def counted(count: float, thing: str) -> str:
     """``1 pair``, ``1,200 pairs``."""
     return f"{count:,.0f} {thing}{'' if count == 1 else 's'}"
@@ -62,6 +72,11 @@ def counted(count: float, thing: str) -> str:
 def amount(value: float) -> str:
     """A count or a sum of money in full, with separators: ``12,000`` or ``7.5``."""
     return f"{value:,.15g}"
+
+
+def at_a_cost(cost: float, samples: float, end: str = "") -> str:
+    """``, at a cost of 7.5`` and `end`; nothing where the cost is just the number of `samples`."""
+    return "" if cost == samples else f", at a cost of {amount(cost)}{end}"
 
 
 def confidence(delta: float) -> str:

@@ -19,7 +19,8 @@ from expdesign.cli import main
 from expdesign.cli.app import COMMANDS
 from expdesign.cli.options import SOURCES
 from expdesign.cli.progress import ProgressDisplay
-from expdesign.cli.terminal import command_line, whole_table
+from expdesign.cli.terminal import command_line
+from expdesign.reporting.screen import whole_table
 
 NAMES = [command.__name__ for command in COMMANDS]
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /dev/full")

@@ -14,6 +14,7 @@ from expdesign.reporting import Chart, Page, Reportable, Table, versions
 from expdesign.reporting import budgets as wording
 from expdesign.reporting.budgets import BudgetAnswer, BudgetFigures
 from expdesign.reporting.plots import plot_curves
+from expdesign.reporting.screen import Screen
 from expdesign.support.display import Tabular
 
 if TYPE_CHECKING:
@@ -204,6 +205,9 @@ class BudgetPlan(BudgetFigures, Tabular, Reportable):
             for table in tables
             if np.isfinite(table.frame.filter(["epsilon", "budget"]).iloc[:, -1]).any()
         ]
+
+    def screen(self) -> Screen:
+        return wording.screen(self, self.tables())
 
     def page(self) -> Page:
         """The answer, what each of the three means, the table, the curve and the assumptions.

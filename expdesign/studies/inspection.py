@@ -10,6 +10,9 @@ import numpy as np
 import pandas as pd
 
 from expdesign.model import MDP, UNKNOWN_ACTION, Counts, Label, Problem
+from expdesign.reporting import inspections
+from expdesign.reporting.pages import Printable
+from expdesign.reporting.screen import Screen
 from expdesign.sources.loading import Loaded, load_with_data
 from expdesign.sources.rewards import MissingRewardsError
 from expdesign.sources.steps import LogSource
@@ -22,7 +25,7 @@ THIN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Inspection(Tabular):
+class Inspection(Tabular, Printable):
     """A source, and the samples in hand for it. `has_rewards` is false for a log that gave none.
 
     Attributes
@@ -182,6 +185,9 @@ class Inspection(Tabular):
         return problem.labelled(
             pairs, *periods, **{name: each[listed] for name, each in zip(columns, values, strict=True)}
         )
+
+    def screen(self) -> Screen:
+        return Screen(inspections.blocks(self.to_dict(), self.counts, self.to_frame))
 
     def __repr__(self) -> str:
         facts = self.to_dict()
