@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from helpers import shared_file
 
-from expdesign import InputError
-from expdesign.sources import inspect, load
+from expdesign import InputError, inspect
+from expdesign.sources import load
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from expdesign import InputError, allocate, certify, estimate
+from expdesign import InputError, allocate, certify, estimate, inspect
 from expdesign.bounds.confidence import confidence_sets
 from expdesign.collection import collect
-from expdesign.sources import from_episodes, inspect, load, load_with_data, read_log, write_log
+from expdesign.sources import from_episodes, load, load_with_data, read_log, write_log
 
 HEADER = "state,action,reward,next_state"
 UNEVEN = (HEADER, "A,x,-1,B", "A,y,0,A", "B,x,-1,C")

@@ -6,8 +6,8 @@ import pytest
 from helpers import random_mdp
 from scipy import sparse
 
-from expdesign import InputError, Policy
-from expdesign.sources import PROBLEMS, from_arrays, inspect, load
+from expdesign import InputError, Policy, inspect
+from expdesign.sources import PROBLEMS, from_arrays, load
 from expdesign.support.files import write_table
 
 HEADER = "state,action,next_state,probability,reward"
