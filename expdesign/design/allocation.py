@@ -11,7 +11,7 @@ import numpy as np
 
 from expdesign.design.planning import plan_round, region_of, requested_samples
 from expdesign.design.plans import Plan
-from expdesign.design.programs import Constraint, Objective, Solver, checked_budget
+from expdesign.design.programs import Constraint, Solver, checked_budget, least_at
 from expdesign.design.protocol import Design, Logging, Strategy, next_round
 from expdesign.design.strategies import StrategyLike, get_strategy
 from expdesign.model import MDP, Counts, Problem
@@ -144,6 +144,4 @@ def _rehearse(
             assert isinstance(request, Logging)
             return request
         totals, left = totals + requested_samples(request, region_of(imagined, step)), left - step
-    return Design(
-        Objective.total(b=problem.costs * totals**2), reasons="its share if the nominal model is right"
-    )
+    return Design(least_at(totals, problem.costs), reasons="its share if the nominal model is right")

@@ -14,13 +14,14 @@ on their common scenarios, and counts rise by doubling (`coupling`).
 """
 
 import numpy as np
+from numpy.random import Generator
 
+from expdesign.design import parameters
 from expdesign.design.coupling import ErrorRegression, doubled_totals
 from expdesign.design.evaluation import comparison_totals
 from expdesign.design.plug_in import Noise, PlugIn, even_totals, mean_total, unit_max
-from expdesign.design.programs import Objective
-from expdesign.design.protocol import Design
-from expdesign.design.simple import maximin
+from expdesign.design.programs import Objective, least_at
+from expdesign.design.protocol import GROWTH, Design, Strategy, even_design, for_rewards
 from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Policy, Problem
 from expdesign.model.influence import Influence, random_signs
@@ -37,41 +38,48 @@ _REASONS = np.array(
 )
 
 
-def variance_weighted(
-    problem: Problem,
-    counts: Counts,
-    budget: float,
-    rng: np.random.Generator,
-    *,
-    baseline: Policy | None = None,
-    tuning: Tuning = TUNING,
-) -> Design:
-    """Minimise Σ b_k/m_k, the expected regret to second order. Until any noise shows, sample evenly."""
-    if not counts.n.any() or not (plug_in := PlugIn.optimal(counts)).variances.any():
-        return maximin(problem, counts, budget, rng)
-    extremes = _extreme_returns(problem, plug_in)
-    noise = _shrunk_noise(problem, plug_in, extremes[1], tuning)
+@for_rewards
+class VarianceWeighted(Strategy):
+    """The least expected regret, Σ b_k/m_k; and a measure of the improvement on any `baseline`."""
+
+    name: str = "variance-weighted"
+    growth: float | None = 1.2
+    baseline: Policy | None = None
+    tuning: Tuning = TUNING
+
+    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
+        tuning = self.tuning
+        if problem.parameters:
+            return parameters.for_best_policy(counts, rng, tuning)
+        if not counts.n.any() or not (plug_in := PlugIn.optimal(counts)).variances.any():
+            return even_design(counts)
+        reversals, unseen = _weights(counts, plug_in, rng, tuning)
+        compared = np.zeros(problem.n_units)
+        if self.baseline is not None:
+            compared = comparison_totals(counts, budget, self.baseline, tuning)
+
+        def reasons() -> np.ndarray:
+            is_taken = problem.link.to_units(plug_in.is_best * 1.0) > 0
+            return _REASONS[np.select([compared > 0, unseen > reversals], [3, 2], is_taken)]
+
+        floor = np.maximum(tuning.floor * even_totals(counts, budget) ** tuning.floor_power, 1.0)
+        floor = np.maximum(floor, compared)
+        if not counts.coupled:
+            weights = (reversals + unseen) ** _flattening(counts, budget, tuning)
+            return Design(Objective.total(b=weights), floor, reasons)
+        totals = doubled_totals(counts, budget, reversals + unseen, floor, tuning)
+        return Design(least_at(totals, problem.costs), reasons=reasons)
+
+
+def _weights(counts: Counts, plug_in: PlugIn, rng: Generator, tuning: Tuning) -> tuple[Floats, Floats]:
+    """The two parts of each b_k: for the noise that has shown, and for outcomes that have not."""
+    problem, extremes = plug_in.problem, _extreme_returns(plug_in)
+    noise = _shrunk_noise(plug_in, extremes[1], tuning)
     coupling = ErrorRegression.of(counts, plug_in, noise.variances, tuning)
-    influence = Influence(plug_in.model, _likely_policy(problem, coupling, noise, tuning))
+    influence = Influence(plug_in.model, _likely_policy(coupling, noise, tuning))
     occupancy = influence.state_occupancy()[..., problem.pair_state]
-    reversals = _reversals(problem, coupling, noise, influence, occupancy, rng, tuning)
-    unseen = problem.link.to_units(_unseen_outcomes(problem, coupling, extremes, occupancy, tuning))
-
-    compared = (
-        np.zeros(problem.n_units) if baseline is None else comparison_totals(counts, budget, baseline, tuning)
-    )
-
-    def reasons() -> np.ndarray:
-        is_taken = problem.link.to_units(plug_in.is_best * 1.0) > 0
-        return _REASONS[np.select([compared > 0, unseen > reversals], [3, 2], is_taken)]
-
-    floor = np.maximum(tuning.floor * even_totals(counts, budget) ** tuning.floor_power, 1.0)
-    floor = np.maximum(floor, compared)
-    if not counts.coupled:
-        weights = (reversals + unseen) ** _flattening(counts, budget, tuning)
-        return Design(Objective.total(b=weights), floor, reasons)
-    totals = doubled_totals(counts, budget, reversals + unseen, floor, tuning)
-    return Design(Objective.total(b=problem.costs * totals**2), reasons=reasons)  # Least where m = totals.
+    unseen = problem.link.to_units(_unseen_outcomes(coupling, extremes, occupancy, tuning))
+    return _reversals(coupling, noise, influence, occupancy, rng, tuning), unseen
 
 
 def _flattening(counts: Counts, budget: float, tuning: Tuning) -> float:
@@ -80,20 +88,19 @@ def _flattening(counts: Counts, budget: float, tuning: Tuning) -> float:
     return 1 - unchecked / (1 + (mean_total(counts, 0.0) / tuning.thin_data) ** 2)
 
 
-def _shrunk_noise(problem: Problem, plug_in: PlugIn, highest: Floats, tuning: Tuning) -> Noise:
+def _shrunk_noise(plug_in: PlugIn, highest: Floats, tuning: Tuning) -> Noise:
     """σ², shrunk toward its mean over the policy's pairs and over the state's actions, in the same period."""
-    variances = plug_in.variances
+    problem, variances = plug_in.problem, plug_in.variances
     of_policy = np.take_along_axis(variances, plug_in.best, -1).mean(axis=-1, keepdims=True)
     of_state = (problem.state_sum(variances) / np.diff(problem.state_offsets))[..., problem.pair_state]
-    pooled = (
-        tuning.policy_prior_size * of_policy + tuning.state_prior_size * of_state + 1e-6 * variances.mean()
-    )
+    pooled = tuning.policy_prior_size * of_policy + tuning.state_prior_size * of_state
+    pooled += 1e-6 * variances.mean()
     size = tuning.policy_prior_size + tuning.state_prior_size
-    scale = unit_max(problem, _upward_share(problem, plug_in, highest, tuning))
+    scale = unit_max(problem, _upward_share(plug_in, highest, tuning))
     return Noise(plug_in, pooled / size, size, np.where(problem.known_pairs, 1e-12, scale))
 
 
-def _upward_share(problem: Problem, plug_in: PlugIn, highest: Floats, tuning: Tuning) -> Floats:
+def _upward_share(plug_in: PlugIn, highest: Floats, tuning: Tuning) -> Floats:
     """The share of each rival's variance that could close its gap Δ.
 
     A rival whose variance comes from a disaster is further behind than Δ/σ says: the disaster would have to
@@ -101,7 +108,7 @@ def _upward_share(problem: Problem, plug_in: PlugIn, highest: Floats, tuning: Tu
     the state's best outcome, W above the mean. Its lower point has the chance p = W²/(W² + σ²), which must
     fall to p·(1 − Δ/W). A normal law with the same Kullback-Leibler divergence has the variance Δ²/(2·KL).
     """
-    gaps, variances = plug_in.gaps, plug_in.variances
+    problem, gaps, variances = plug_in.problem, plug_in.gaps, plug_in.variances
     is_rival = (gaps > 1e-4 * np.sqrt(variances)) & (variances > 0)
     gap, variance = gaps[is_rival], variances[is_rival]
     room = np.maximum((highest[..., problem.pair_state] - plug_in.means)[is_rival], tuning.least_room * gap)
@@ -112,59 +119,43 @@ def _upward_share(problem: Problem, plug_in: PlugIn, highest: Floats, tuning: Tu
     return shares
 
 
-def _density(scores: Floats, tuning: Tuning) -> Floats:
-    """Student's t density, up to a factor."""
-    return (1 + scores**2 / tuning.freedom) ** (-(tuning.freedom + 1) / 2)
-
-
-def odds_of_best(scores: Floats, tuning: Tuning) -> Floats:
-    """The odds, against the leader, that an action is the best if it trails by `scores` standard errors."""
-    return _density(scores, tuning) / (1 + tuning.mills_slope * scores)
-
-
 def _own_variances(coupling: ErrorRegression, noise: Noise) -> Floats:
     """The variance of each gap if only the two pairs' own means were in error."""
     return coupling.gap_variances(noise.variances / np.maximum(coupling.plug_in.n, 0.5))
 
 
-def _likely_policy(problem: Problem, coupling: ErrorRegression, noise: Noise, tuning: Tuning) -> Policy:
+def _likely_policy(coupling: ErrorRegression, noise: Noise, tuning: Tuning) -> Policy:
     """Each action about as often as it is likely to be the best, so that routes not taken count too."""
     scores = coupling.plug_in.gaps / np.sqrt(_own_variances(coupling, noise))
-    odds = odds_of_best(scores, tuning)
-    return Policy.from_weights(problem, np.where(odds > 1e-6, odds, 0.0))
+    odds = tuning.odds_of_best(scores)
+    return Policy.from_weights(coupling.plug_in.problem, np.where(odds > 1e-6, odds, 0.0))
 
 
 def _reversals(
-    problem: Problem,
     coupling: ErrorRegression,
     noise: Noise,
     influence: Influence,
     occupancy: Floats,
-    rng: np.random.Generator,
+    rng: Generator,
     tuning: Tuning,
 ) -> Floats:
     """b_k = Σ_j d(s_j)·f_j·V_jk. Probes go forward to give each gap's s_j, and backward to give each b_k."""
-    plug_in = coupling.plug_in
+    plug_in, problem = coupling.plug_in, coupling.plug_in.problem
     probes = int(np.clip(tuning.probe_entries // plug_in.gaps.size, tuning.fewest_probes, tuning.probes))
     signs = random_signs((*problem.pair_shape, probes), rng)
     errors = noise.errors(signs.reshape(-1, probes)[problem.link.rows], rng)
     errors = influence.forward(coupling.forward(errors / np.sqrt(np.maximum(plug_in.n, 0.5))[..., None]))
     errors -= plug_in.of_best(errors)
     spread = np.sqrt(np.einsum("...k,...k", errors, errors) / probes + 1e-6 * _own_variances(coupling, noise))
-    risk = np.where(plug_in.is_best, 0.0, occupancy * _density(plug_in.gaps / spread, tuning) / spread)
+    risk = np.where(plug_in.is_best, 0.0, occupancy * tuning.density(plug_in.gaps / spread) / spread)
     contrasts: Floats = np.sqrt(risk)[..., None] * signs
-    contrasts[plug_in.is_best] = -np.add.reduceat(contrasts, problem.state_offsets[:-1], -2).reshape(
-        -1, probes
-    )
+    of_rivals = np.add.reduceat(contrasts, problem.state_offsets[:-1], -2)
+    contrasts[plug_in.is_best] = -of_rivals.reshape(-1, probes)
     return noise.by_unit(coupling.backward(influence.backward(contrasts))).mean(axis=1)
 
 
 def _unseen_outcomes(
-    problem: Problem,
-    coupling: ErrorRegression,
-    extremes: tuple[Floats, Floats],
-    occupancy: Floats,
-    tuning: Tuning,
+    coupling: ErrorRegression, extremes: tuple[Floats, Floats], occupancy: Floats, tuning: Tuning
 ) -> Floats:
     """The weight of each pair's unseen outcomes: good ones for rivals, and bad ones for the best pairs.
 
@@ -173,9 +164,8 @@ def _unseen_outcomes(
     terms for its own outcomes shrink with their mean correlation.
     """
     plug_in, apart = coupling.plug_in, 1 - max(coupling.mean_correlation, 0.0)
-    states, means, is_best = problem.pair_state, plug_in.means, plug_in.is_best
-    future = problem.gamma * problem.next_values(plug_in.values)
-    lowest, highest = extremes
+    problem, means, is_best = plug_in.problem, plug_in.means, plug_in.is_best
+    (lowest, highest), states = extremes, problem.pair_state
     margin = -problem.state_max(np.where(is_best, -np.inf, -plug_in.gaps))[..., states]
 
     def weight(distance: Floats, gap: Floats) -> Floats:
@@ -187,16 +177,16 @@ def _unseen_outcomes(
     near_gain = apart * tuning.near_gain * weight(highest[..., states] - means, plug_in.gaps)
     # A reward far above today's values would draw the policy anywhere, so this term ignores the occupancy.
     most_reward = (problem.reward_range or (0, plug_in.model.outcomes.reward.max()))[1]
-    upside = most_reward + future.max(axis=-1, keepdims=True, initial=0.0) - means
+    upside = most_reward + plug_in.future.max(axis=-1, keepdims=True, initial=0.0) - means
     value_size = np.average(np.abs(plug_in.values).ravel(), weights=occupancy[is_best])
     share = upside.max() / (upside.max() + tuning.upside_ratio * value_size)
     far_gain = tuning.far_gain * share**2 * occupancy.mean() * weight(upside, plug_in.gaps)
     return occupancy * np.where(is_best, near_loss + far_loss, near_gain) + far_gain
 
 
-def _extreme_returns(problem: Problem, plug_in: PlugIn) -> tuple[Floats, Floats]:
+def _extreme_returns(plug_in: PlugIn) -> tuple[Floats, Floats]:
     """For each state, the lowest and the highest X among the outcomes of its pairs."""
-    future = problem.gamma * problem.next_values(plug_in.values)
+    problem, future = plug_in.problem, plug_in.future
     link, by_period = problem.link, np.atleast_2d(future)
     extremes = np.empty((2, *by_period.shape))
     for t, following in enumerate(by_period):
@@ -208,21 +198,28 @@ def _extreme_returns(problem: Problem, plug_in: PlugIn) -> tuple[Floats, Floats]
     return extremes[0].reshape(future.shape), extremes[1].reshape(future.shape)
 
 
-def variance_minimax(
-    problem: Problem, counts: Counts, budget: float, rng: np.random.Generator, *, tuning: Tuning = TUNING
-) -> Design:
+@for_rewards
+class VarianceMinimax(Strategy):
     """Minimise Bernstein's bound on the worst error of a unit, which is what bound (1) depends on.
 
     With L = log(4K/δ) at δ = 0.05 and W the width of R + γ·v̂(S′), the error of unit k is at most
     σ_k·√(2L/m_k) + W·L/(3·m_k), where σ_k is the largest over its periods.
     """
-    if not counts.n.any():
-        return maximin(problem, counts, budget, rng)
-    plug_in = PlugIn.optimal(counts)
-    noise = Noise(plug_in, float(plug_in.variances[plug_in.n > 0].mean()), tuning.prior_size)
-    variances = unit_max(problem, noise.variances)
-    rewards = problem.reward_range or counts.outcomes.reward
-    width = np.ptp(rewards) + problem.gamma * np.ptp(np.append(plug_in.values, 0))
-    confidence = np.log(4 * problem.n_units / 0.05)
-    objective = Objective.minimax(np.sqrt(2 * confidence * variances), width * confidence / 3)
-    return Design(objective, floor=1.0, reasons="its estimate is among the noisiest")
+
+    name: str = "variance-minimax"
+    growth: float | None = GROWTH
+    tuning: Tuning = TUNING
+
+    takes_parameters = False
+
+    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
+        if not counts.n.any():
+            return even_design(counts)
+        plug_in = PlugIn.optimal(counts)
+        noise = Noise(plug_in, float(plug_in.variances[plug_in.n > 0].mean()), self.tuning.prior_size)
+        variances = unit_max(problem, noise.variances)
+        rewards = problem.reward_range or counts.outcomes.reward
+        width = np.ptp(rewards) + problem.gamma * np.ptp(np.append(plug_in.values, 0))
+        confidence = np.log(4 * problem.n_units / 0.05)
+        objective = Objective.minimax(np.sqrt(2 * confidence * variances), width * confidence / 3)
+        return Design(objective, floor=1.0, reasons="its estimate is among the noisiest")

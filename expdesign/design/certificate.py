@@ -5,68 +5,92 @@ g_j/(c_j·m_j) is level, where g_j = −∂(bound)/∂ log m_j. g moves quickly 
 decide the bound, so it is recomputed on the data scaled to the planned totals until the plan settles.
 """
 
+from __future__ import annotations
+
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from expdesign.bounds.confidence import require_ranges
-from expdesign.bounds.layout import lists_every_pair
-from expdesign.bounds.regret import RegretBound, ReturnRangeError, regret_bound
 from expdesign.design.planning import region_of, requested_samples
-from expdesign.design.programs import Objective, Region
-from expdesign.design.protocol import Design, smallest_round
+from expdesign.design.programs import Objective, Region, least_at
+from expdesign.design.protocol import GROWTH, Design, Strategy, even_design, for_rewards, smallest_round
+from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Outcomes, Policy, Problem
 from expdesign.support.arrays import Bools, Floats
 
-#: The factor by which a round grows the total, unless a guarantee is near.
-GROWTH = 1.5
-#: The samples a pair in the first round.
-PILOT = 4.0
-#: Where the data scaled by the first number would still not certify, a round grows the total by the second.
-_PACES = ((40.0, 3.0), (4.0, GROWTH), (1.5, 1.15))
-_LAST_PACE = 1.04
+if TYPE_CHECKING:  # The bounds load on first use, so that workers start sooner.
+    from expdesign.bounds.regret import RegretBound
+
 #: A step changes log m_j by this share of the log of its gain against the mean, and by at most its stride,
 #: which shrinks whenever the direction turns.
 _DAMPING, _STRIDE, _SHRINK = 0.25, 0.7, 0.6
 #: The steps for the smallest round, for each factor e by which it grows the total, and at most.
 _STEPS, _STEPS_PER_LOG, _MOST_STEPS = 2, 4, 16
-#: A round that multiplies the total plans on thin evidence, and spreads up to this share of itself evenly.
-_HEDGE = 0.1
 #: The direct bound ignores the states that the policy rarely reaches, and can hide a cheaper plan that knows
 #: them all. Rounds in this range of growth look for one from even totals. Larger ones start near those.
 _RESTART_GROWTHS, _RESTART_STEPS = (1.1, 2.0), 8
 
 
-def certificate_design(
-    problem: Problem, counts: Counts, budget: float, rng: np.random.Generator, *, delta: float = 0.05
-) -> Design:
-    """Spend `budget` where it lowers the regret bound at confidence 1 − `delta` most. It draws nothing."""
-    even = Design(Objective.maximin(problem.n_units), reasons="no guarantee is in reach yet: sample evenly")
-    if counts.violations:
-        return even
-    require_ranges(problem)  # Before the pilot is paid for.
-    if not counts.samples or not problem.caps.any() or problem.n_units == 1:
-        return even
-    if problem.n_pairs == problem.n_states and lists_every_pair(problem):
-        # The regret is 0 whatever the data, and all that moves the bound is rounding.
-        return Design(even.objective, reasons="no state has a choice of actions: sample evenly")
-    region, growth = region_of(counts, budget), 1 + budget / counts.cost
-    mean = (counts.cost + budget) / problem.cost_of_one_each
-    least = min(max(math.sqrt(mean), _HEDGE * mean * (1 - 1 / growth) ** 2), mean / 2)
-    floor = np.where(counts.seen, least, mean / 2)
-    settle = partial(_settle, counts, region, floor, delta)
-    steps = min(_STEPS + round(_STEPS_PER_LOG * math.log(growth)), _MOST_STEPS)
-    best = settle(counts.n + (growth - 1) * counts.n.mean() / 4, steps)
-    if best is None:
-        return even
-    if _RESTART_GROWTHS[0] < growth < _RESTART_GROWTHS[1] and _is_direct(best.bound):
-        other = settle(np.ones(problem.n_units), _RESTART_STEPS)
-        best = other if other is not None and other.bound.overall < best.bound.overall else best
-    reasons = partial(_reasons, counts, best.bound.policy, best.totals > 1.01 * floor)
-    return Design(_toward(problem, best.target), floor, reasons)
+@for_rewards
+class ForCertificate(Strategy):
+    """The least guaranteed regret at confidence 1 − `delta`, in rounds that shrink as it nears `epsilon`."""
+
+    name: str = "certificate"
+    growth: float | None = GROWTH
+    pilot: float = 4.0
+    ramp: float = 0.5
+    delta: float = 0.05
+    epsilon: float | None = None
+    tuning: Tuning = TUNING
+
+    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
+        from expdesign.bounds.confidence import require_ranges
+        from expdesign.bounds.layout import lists_every_pair
+
+        even = even_design(counts, "no guarantee is in reach yet: sample evenly")
+        if counts.violations:
+            return even
+        require_ranges(problem)  # Before the pilot is paid for.
+        if not counts.samples or not problem.caps.any() or problem.n_units == 1:
+            return even
+        if problem.n_pairs == problem.n_states and lists_every_pair(problem):
+            # The regret is 0 whatever the data, and all that moves the bound is rounding.
+            return even_design(counts, "no state has a choice of actions: sample evenly")
+        region, growth = region_of(counts, budget), 1 + budget / counts.cost
+        mean = (counts.cost + budget) / problem.cost_of_one_each
+        least = min(max(math.sqrt(mean), self.tuning.even_share * mean * (1 - 1 / growth) ** 2), mean / 2)
+        floor = np.where(counts.seen, least, mean / 2)
+        settle = partial(_settle, counts, region, floor, self.delta)
+        steps = min(_STEPS + round(_STEPS_PER_LOG * math.log(growth)), _MOST_STEPS)
+        best = settle(counts.n + (growth - 1) * counts.n.mean() / 4, steps)
+        if best is None:
+            return even
+        if _RESTART_GROWTHS[0] < growth < _RESTART_GROWTHS[1] and _is_direct(best.bound):
+            other = settle(np.ones(problem.n_units), _RESTART_STEPS)
+            best = other if other is not None and other.bound.overall < best.bound.overall else best
+        reasons = partial(_reasons, counts, best.bound.policy, best.totals > 1.01 * floor)
+        return Design(_toward(problem, best.target), floor, reasons)
+
+    def pace(self, counts: Counts) -> float | None:
+        """The next round's budget: large while a guarantee of `epsilon` is far, and small once it is near."""
+        if (epsilon := self.epsilon) is None:
+            return None
+        problem, tuning = counts.problem, self.tuning
+        smallest, pilot = smallest_round(counts), self.pilot * problem.cost_of_one_each
+        if counts.cost <= pilot / 2:
+            return max(pilot - counts.cost, smallest)
+
+        def falls_short(scale: float) -> bool:
+            totals = np.maximum(np.minimum(scale * np.maximum(counts.n, 1), problem.caps), counts.n)
+            bound = _forecast(counts, totals, self.delta)
+            return bound is None or bound.overall > epsilon
+
+        growth = next((growth for scale, growth in tuning.paces if falls_short(scale)), tuning.last_pace)
+        return max((growth - 1) * counts.cost, smallest)
 
 
 class _Settled(NamedTuple):
@@ -103,24 +127,10 @@ def _is_direct(bound: RegretBound) -> bool:
     return bound.start.regret(found.inner.values + found.transfer.excess.values) > 1.01 * bound.overall
 
 
-def pace(counts: Counts, *, delta: float, epsilon: float) -> float:
-    """The next round's budget: large while a guarantee of `epsilon` is far, and small once it is near."""
-    problem = counts.problem
-    smallest, pilot = smallest_round(counts), PILOT * problem.cost_of_one_each
-    if counts.cost <= pilot / 2:
-        return max(pilot - counts.cost, smallest)
-
-    def falls_short(scale: float) -> bool:
-        totals = np.maximum(np.minimum(scale * np.maximum(counts.n, 1), problem.caps), counts.n)
-        bound = _forecast(counts, totals, delta)
-        return bound is None or bound.overall > epsilon
-
-    growth = next((growth for scale, growth in _PACES if falls_short(scale)), _LAST_PACE)
-    return max((growth - 1) * counts.cost, smallest)
-
-
 def _forecast(counts: Counts, totals: Floats, delta: float) -> RegretBound | None:
     """The bound at `totals`; None where shares from too few samples point outside the range of returns."""
+    from expdesign.bounds.regret import ReturnRangeError, regret_bound
+
     try:
         return regret_bound(scaled_counts(counts, totals), delta=delta)
     except ReturnRangeError:
@@ -149,8 +159,7 @@ def _log_gain(sensitivity: Floats, spent: Floats, has_room: Bools) -> Floats:
 
 
 def _toward(problem: Problem, target: Floats) -> Objective:
-    """The objective whose best totals are in proportion to `target`, where the data and the limits allow."""
-    return Objective.total(b=problem.costs * (target / target.max()) ** 2)
+    return least_at(target / target.max(), problem.costs)
 
 
 def _reasons(counts: Counts, policy: Policy, above_floor: Bools) -> ArrayLike:

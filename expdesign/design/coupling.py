@@ -8,6 +8,7 @@ from expdesign.design.plug_in import PlugIn
 from expdesign.design.tuning import Tuning
 from expdesign.model import Counts
 from expdesign.model.control_variates import leading_scenarios, returns_of
+from expdesign.model.posterior import shrunk
 from expdesign.model.scenarios import Coupled
 from expdesign.support.arrays import Floats, Ints
 
@@ -50,7 +51,7 @@ class ErrorRegression(NamedTuple):
         """The transpose of `forward`."""
         if not self.slope.any():
             return gradients
-        starts = self.plug_in.model.problem.state_offsets[:-1]
+        starts = self.plug_in.problem.state_offsets[:-1]
         passed = np.add.reduceat(self.slope[..., None] * gradients, starts, -2)
         gradients = self.own[..., None] * gradients
         gradients[self.plug_in.is_best] += passed.reshape(-1, gradients.shape[-1])
@@ -84,10 +85,8 @@ def _correlations(
     if not varies.any():
         return np.zeros(size), 0.0
     overall, freedom = covariance[varies].sum() / scale[varies].sum(), (shared - 1) * varies
-    r = freedom * covariance / np.where(varies, scale, 1.0) + tuning.correlation_prior_size * overall
-    r = np.clip(
-        r / (freedom + tuning.correlation_prior_size), -tuning.most_correlation, tuning.most_correlation
-    )
+    r = shrunk(covariance / np.where(varies, scale, 1.0), freedom, overall, tuning.correlation_prior_size)
+    r = np.clip(r, -tuning.most_correlation, tuning.most_correlation)
     # Samples outside the sequence, such as a log's, share nothing.
     inside = leading / np.maximum(n, 1)
     return r * np.sqrt(inside[ours] * inside[theirs]) * (ours != theirs), overall * leading.sum() / n.sum()
@@ -111,9 +110,8 @@ def doubled_totals(counts: Counts, budget: float, weights: Floats, floor: Floats
         scenarios = np.maximum(totals - others, 1e-9)
         powers = np.floor(2 ** np.round(np.log2(scenarios)))
         # A doubling that is partly paid for is cheaper to finish.
-        powers = np.where(
-            tuning.finishing_ratio * scenarios >= following, np.maximum(powers, following), powers
-        )
+        is_finished = tuning.finishing_ratio * scenarios >= following
+        powers = np.where(is_finished, np.maximum(powers, following), powers)
         return np.clip(others + powers, least, most)
 
     def cost(totals: Floats) -> float:
@@ -122,10 +120,8 @@ def doubled_totals(counts: Counts, budget: float, weights: Floats, floor: Floats
     floors = rounded(floor)
     if cost(floors) >= budget:  # The floors come first, and the units that matter most get theirs first.
         most, floors = floors, least
-    low, high = (
-        np.log(0.1 / shares.max()),
-        np.log(4 * (n.max() + budget / problem.costs.min()) / shares.min()),
-    )
+    low = np.log(0.1 / shares.max())
+    high = np.log(4 * (n.max() + budget / problem.costs.min()) / shares.min())
     below, above = floors, np.maximum(rounded(np.exp(high) * shares), floors)
     for _ in range(_BISECTIONS):
         totals = np.maximum(rounded(np.exp(middle := (low + high) / 2) * shares), floors)

@@ -8,45 +8,55 @@ goes to the pairs in which the two policies differ, by how often they are used a
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.random import Generator
 
+from expdesign.design import parameters
 from expdesign.design.plug_in import Noise, PlugIn, unit_max
 from expdesign.design.programs import Objective, Region, solve_direct
-from expdesign.design.protocol import Design
+from expdesign.design.protocol import GROWTH, Design, Strategy, for_rewards
 from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Policy, Posterior, Problem, estimate
 from expdesign.model.influence import Influence
 from expdesign.model.posterior import shrunk
 from expdesign.support.arrays import Floats
+from expdesign.support.errors import InputError
 
 
-def evaluation_design(
-    problem: Problem,
-    counts: Counts,
-    budget: float,
-    rng: np.random.Generator,
-    *,
-    policies: Sequence[Policy],
-    tuning: Tuning = TUNING,
-) -> Design:
-    """Minimise the summed variance of the plug-in values, Σ_π Σ_k Var(Σ_j d^π_j·X^π_j)/m_k.
+@for_rewards
+class Evaluation(Strategy):
+    """Minimise the summed variance of the plug-in values of `policies`, Σ_π Σ_k Var(Σ_j d^π_j·X^π_j)/m_k.
 
     The inner sum is over the pairs and periods of unit k, d^π is the occupancy measure, and X^π = R +
     γ·v^π(S′). Units that no policy takes get no samples.
     """
-    policies = [policy.on(problem) for policy in policies]
-    taken = unit_max(problem, np.max([policy.probabilities for policy in policies], axis=0))
-    weights = np.zeros(problem.n_units)
-    if counts.n[taken > 0].any():
-        weights = np.sum([_weights(counts, policy, tuning) for policy in policies], axis=0)
-    if not weights.any():
-        return Design(
-            Objective.total(b=taken**2), np.sign(taken), "an even pilot of the pairs that are taken"
-        )
-    money = budget + float(problem.costs @ (counts.n * (taken > 0)))
-    # Each unit that a policy takes has at least √n samples where an even split among those would give it n.
-    floor = np.ceil(np.sqrt(money * taken / (taken.sum() * problem.costs)))
-    reason = "the policy's value rests on it: it is used often, or noisy"
-    return Design(Objective.total(b=weights + 1e-12 * weights.max() * taken), floor, reason)
+
+    name: str = "evaluation"
+    growth: float | None = GROWTH
+    policies: Sequence[Policy] = ()
+    tuning: Tuning = TUNING
+
+    def __post_init__(self) -> None:
+        if not self.policies:
+            raise InputError(
+                "the strategy evaluation needs a policy to evaluate (--policy, or policies= in Python)"
+            )
+
+    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
+        if problem.parameters:
+            return parameters.for_values(counts, rng, self.policies)
+        policies = [policy.on(problem) for policy in self.policies]
+        taken = unit_max(problem, np.max([policy.probabilities for policy in policies], axis=0))
+        weights = np.zeros(problem.n_units)
+        if counts.n[taken > 0].any():
+            weights = np.sum([_weights(counts, policy, self.tuning) for policy in policies], axis=0)
+        if not weights.any():
+            reason = "an even pilot of the pairs that are taken"
+            return Design(Objective.total(b=taken**2), np.sign(taken), reason)
+        money = budget + float(problem.costs @ (counts.n * (taken > 0)))
+        # Each unit that a policy takes has at least √n samples where an even split among those gives it n.
+        floor = np.ceil(np.sqrt(money * taken / (taken.sum() * problem.costs)))
+        reason = "the policy's value rests on it: it is used often, or noisy"
+        return Design(Objective.total(b=weights + 1e-12 * weights.max() * taken), floor, reason)
 
 
 def _weights(counts: Counts, policy: Policy, tuning: Tuning) -> Floats:
@@ -63,27 +73,11 @@ def _weights(counts: Counts, policy: Policy, tuning: Tuning) -> Floats:
 
 
 def comparison_totals(counts: Counts, budget: float, baseline: Policy, tuning: Tuning) -> Floats:
-    """The samples that each unit should have, for the least variance of the improvement.
-
-    Parameters
-    ----------
-    counts, budget
-        The data, as rewards, and the budget of this round.
-    baseline
-        The policy to improve on.
-    tuning
-        Gives the share of the budget.
-
-    Returns
-    -------
-    ndarray
-        Totals by unit, and 0 for the units that need no more.
-    """
+    """The totals that measure the improvement on `baseline` best, for a share of `budget`; 0 where met."""
     problem = counts.problem
     if not (weights := _difference_weights(counts, baseline, tuning)).any():
         return weights
-    # Coupled counts rise by doubling, for which one round's share is too little: their share is of all
-    # rounds.
+    # Coupled counts rise by doubling, for which one round's share is too little: theirs is of all rounds.
     coupled = sum((np.bincount(part.unit, minlength=problem.n_units) for part in counts.coupled), 0 * weights)
     share, rest = tuning.comparison_share * (budget + float(problem.costs @ coupled)), counts.n - coupled
     region = Region.of(share, problem.costs, 0 * rest, np.maximum(problem.caps, counts.n), rest)

@@ -17,18 +17,16 @@ import numpy as np
 
 from expdesign.design.programs import Objective
 from expdesign.design.protocol import Design
+from expdesign.design.tuning import Tuning
 from expdesign.model import MDP, Counts, Policy
 from expdesign.model.ensemble import Ensemble
 from expdesign.support.arrays import Floats
 
-#: Draws of each parameter, one from each of so many equally likely slices. A distribution gets four times as
-#: many.
+#: Draws of each parameter, from so many equally likely slices. A distribution gets four times as many.
 _PROBES = 8
-#: The degrees of freedom of the t density of a gap. Its tails allow for a link that is not linear.
-_FREEDOM = 10
 
 
-def for_best_policy(counts: Counts, rng: np.random.Generator) -> Design:
+def for_best_policy(counts: Counts, rng: np.random.Generator, tuning: Tuning) -> Design:
     """Minimise the expected regret, to second order."""
     problem = counts.problem
     means, probes = _probes(counts, rng)
@@ -41,7 +39,7 @@ def for_best_policy(counts: Counts, rng: np.random.Generator) -> Design:
     variances, gaps = np.array([(each**2).mean(axis=-1) for each in errors]), -advantages[..., 0]
     spread = np.sqrt(variances.sum(axis=0))
     spread[spread <= 1e-9 * np.abs(centre.reward).max()] = np.inf  # The policy's own pairs, and their twins.
-    density = (1 + (gaps / spread) ** 2 / _FREEDOM) ** (-(_FREEDOM + 1) / 2) / spread
+    density = tuning.density(gaps / spread) / spread
     risk = centre.occupancy(choices)[:, problem.pair_state, 0] * density
     return _design(counts, (variances * risk).sum(axis=(1, 2)), "it may change the choice between actions")
 

@@ -15,6 +15,7 @@ from expdesign.design.programs import (
     Objective,
     Region,
     Solver,
+    least_at,
     round_samples,
     solve_direct,
     solve_region,
@@ -128,7 +129,7 @@ def _solve_with_constraints(objective: Objective, region: Region, raised: Region
         return solve_region(objective, raised, solver)
     except InfeasibleError:
         totals = region.in_hand + solve_direct(objective, raised)
-        return solve_region(Objective.total(b=region.costs * totals**2), region, solver)
+        return solve_region(least_at(totals, region.costs), region, solver)
 
 
 def episode_length_of(problem: Problem, given: int | None) -> int:

@@ -1,7 +1,6 @@
 """What the designs read from the data: plug-in statistics, and their noise after shrinkage.
 
-Arrays by pair have the shape ``problem.pair_shape``, and so a leading axis for the period if there are
-periods.
+Arrays by pair have the shape ``problem.pair_shape``, with a leading axis for any periods.
 """
 
 from dataclasses import dataclass
@@ -25,6 +24,8 @@ class PlugIn:
 
     Attributes
     ----------
+    problem, model
+        The data's problem, and the plug-in model, whose discount is just below 1 if its rewards never stop.
     n
         For each pair, the samples of its unit.
     means, variances
@@ -35,6 +36,7 @@ class PlugIn:
         How far a pair's mean lies below that. A pair never seen could be the best, and has a gap of 0.
     """
 
+    problem: Problem
     model: MDP
     values: Floats
     n: Floats
@@ -60,44 +62,36 @@ class PlugIn:
         variances[variances <= rounding**2] = 0.0
         best = -problem.state_max(np.where(gaps == 0, -np.arange(problem.n_pairs), -problem.n_pairs))
         n = np.broadcast_to(link.to_pairs(counts.n), means.shape)
-        return cls(
-            model, values, n, means, variances, best.astype(np.int64), gaps * link.to_pairs(counts.seen)
-        )
+        gaps *= link.to_pairs(counts.seen)
+        return cls(problem, model, values, n, means, variances, best.astype(np.int64), gaps)
+
+    @cached_property
+    def future(self) -> Floats:
+        """γ·v(S′) for each next state."""
+        return self.problem.gamma * self.problem.next_values(self.values)
 
     @cached_property
     def is_best(self) -> Bools:
         """Whether each pair is its state's entry of `best`."""
-        problem = self.model.problem
-        return self.best[..., problem.pair_state] == np.arange(problem.n_pairs)
+        return self.best[..., self.problem.pair_state] == np.arange(self.problem.n_pairs)
 
     def of_best(self, values: np.ndarray) -> np.ndarray:
         """For each pair, the entry of `values` at the best pair of its state. Further axes are kept."""
         periods = np.indices(self.means.shape, sparse=True)[:-1]
-        return values[(*periods, self.best[..., self.model.problem.pair_state])]
+        return values[(*periods, self.best[..., self.problem.pair_state])]
 
 
 class Noise:
     """The covariance of X over the pairs and periods that one sample of a unit serves, after shrinkage.
 
-    The variances are `shrunk` toward a prior σ̄². The share that comes from the prior σ̄² moves all of a
-    unit's pairs and periods together, as one unseen outcome would.
-
-    Parameters
-    ----------
-    plug_in
-        Gives n and σ̂².
-    pooled
-        The prior variance σ̄²: one, or one for each pair.
-    prior_size
-        The prior sample size k.
-    scale
-        Multiplies the variances of each unit.
+    The variances of `plug_in` are `shrunk` toward `pooled` with `prior_size`, and multiplied by each unit's
+    `scale`. The prior's share moves all of a unit's pairs and periods together, as one unseen outcome would.
     """
 
     def __init__(
         self, plug_in: PlugIn, pooled: Floats | float, prior_size: float, scale: Floats | float = 1.0
     ) -> None:
-        problem, n = plug_in.model.problem, plug_in.n
+        problem, n = plug_in.problem, plug_in.n
         self._link, self._by_period = problem.link, None
         scale = self._link.to_pairs(np.broadcast_to(scale, problem.n_units))
         self.variances: Floats = shrunk(plug_in.variances, n, pooled, prior_size) * scale
@@ -112,9 +106,8 @@ class Noise:
         """Probes of one sample's error for each pair, from random `signs` of shape (K, probes)."""
         errors = self._in_step * self._link.to_pairs(signs)
         if self._by_period is not None:
-            errors += (np.sqrt(self._observed) * self._by_period.draw(signs.shape[1], rng))[
-                :, self._link.index
-            ]
+            observed = np.sqrt(self._observed) * self._by_period.draw(signs.shape[1], rng)
+            errors += observed[:, self._link.index]
         return errors
 
     def by_unit(self, gradients: Floats) -> Floats:

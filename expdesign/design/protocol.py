@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +18,8 @@ from expdesign.support.errors import InputError
 
 #: How fast the total grows between checks of the certificate, for a strategy without rounds of its own.
 CHECK_GROWTH = 1.05
+#: The growth of rounds for a user's function, and for designs that change slowly with the data.
+GROWTH = 1.5
 
 
 class StrategyRefusedError(InputError):
@@ -34,20 +38,16 @@ class TooSlowError(StrategyRefusedError):
 class Design:
     """Sample so as to minimise `objective`, on the totals with the data in hand.
 
-    `floor` is a total that each pair should have first, as far as the budget goes. `reasons` says why a pair
-    would get more: one text, one for each pair, or a function that gives either when it is needed.
-    `prior_samples` are added to the totals in the objective alone.
-
     Attributes
     ----------
     objective
         What to minimise.
     floor
-        One number, or one for each unit.
+        A total that each unit should have first, as far as the budget goes: one, or one for each unit.
     reasons
-        The text of a plan's column ``reason``.
+        A plan's column ``reason``: one text, one for each unit, or a function that gives either when needed.
     prior_samples
-        The prior sample size: one number, or one for each unit.
+        The prior sample size, which is added to the totals in the objective alone: one, or one for each unit.
     """
 
     objective: Objective
@@ -58,18 +58,16 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Logging:
-    """Follow `policy` in episodes of at most `episode_length` steps (by default the source's own, else 100).
-
-    `note` is a sentence for the user, which the plan carries. `cost_note` is the same in terms of costs.
+    """Follow `policy` in episodes.
 
     Attributes
     ----------
     policy
         The behaviour policy.
     episode_length
-        The most steps before a restart.
+        The most steps before a restart: by default the source's own limit, else 100.
     note, cost_note
-        What the plan tells the user.
+        A sentence for the user, which the plan carries, and the same in terms of costs.
     """
 
     policy: Policy
@@ -181,6 +179,40 @@ class Strategy:
         Strategy
         """
         return self
+
+
+StrategyClass = TypeVar("StrategyClass", bound=type[Strategy])
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def for_rewards(cls: StrategyClass) -> StrategyClass:
+    """Make the strategy `cls` a frozen dataclass, whose fields `get_strategy` fills.
+
+    Its `design` and `pace` are written for rewards, and get a problem of costs with the sign changed.
+    """
+    design, pace = cls.design, cls.pace
+
+    @functools.wraps(design)
+    def signed_design(
+        self: Strategy, problem: Problem, counts: Counts, budget: float, rng: np.random.Generator
+    ) -> Any:
+        request = design(self, problem.as_rewards(), counts.as_rewards(), budget, rng)
+        if not isinstance(request, Logging):
+            return request
+        note = request.cost_note if problem.minimize and request.cost_note else request.note
+        problem.require_same_pairs(request.policy.problem, "the behaviour policy")
+        return dataclasses.replace(request, policy=Policy(problem, request.policy.probabilities), note=note)
+
+    cls.design = signed_design  # type: ignore[method-assign]
+    cls.pace = functools.wraps(pace)(lambda self, counts: pace(self, counts.as_rewards()))  # type: ignore[method-assign]
+    dataclass(frozen=True, kw_only=True)(cls)
+    return cls
+
+
+def even_design(counts: Counts, reason: str = "") -> Design:
+    """The largest n_min. Every design falls back on it while the data give nothing to go by."""
+    usual = "among the least sampled" if counts.samples else "an even pilot"
+    return Design(Objective.maximin(counts.problem.n_units), reasons=reason or usual)
 
 
 def next_round(strategy: Strategy, counts: Counts, left: float, *, checking: bool) -> float:

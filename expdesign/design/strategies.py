@@ -1,310 +1,74 @@
-"""The built-in strategies, each a small class with its options and its schedule, and their one resolver."""
+"""The strategies by name, and their one resolver. Each is a small class beside its mathematics."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypeVar, Unpack, dataclass_transform
+from collections.abc import Mapping
+from typing import Any, TypeAlias, Unpack
 
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 
-from expdesign.design import best_policy, evaluation, parameters, published, simple
-from expdesign.design.occupancy import strategies as occupancy
-from expdesign.design.occupancy.published import mdp_nas, psrl
+from expdesign.design.best_policy import VarianceMinimax, VarianceWeighted
+from expdesign.design.certificate import ForCertificate
+from expdesign.design.evaluation import Evaluation
+from expdesign.design.occupancy.behavior import Behavior, DesignedBehavior, Explorer
+from expdesign.design.occupancy.behavior import InEpisodes as InEpisodes
 from expdesign.design.programs import Objective, Solver
-from expdesign.design.protocol import Design, DesignFunction, Logging, Strategy
-from expdesign.design.tuning import TUNING, Tuning
+from expdesign.design.protocol import (
+    GROWTH,
+    Design,
+    DesignFunction,
+    Strategy,
+    StrategyClass,
+    even_design,
+    for_rewards,
+)
+from expdesign.design.published import KlbTs, MdpNas, Psrl, QOcba
 from expdesign.model import MDP, Counts, Policy, Problem
 from expdesign.model.estimation import baseline_policy
+from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
-from expdesign.support.options import FlowObjective, StrategyChoices, flags_of
+from expdesign.support.options import StrategyChoices, flags_of
 
 StrategyLike: TypeAlias = str | Strategy | DesignFunction
-_Class = TypeVar("_Class", bound=type[Strategy])
-
-#: The built-in strategies by name.
-STRATEGIES: dict[str, type[Strategy]] = {}
-#: The growth of rounds for a user's function, and for designs that change slowly with the data.
-_GROWTH = 1.5
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
-def registered(cls: _Class) -> _Class:
-    """Make `cls` a frozen dataclass, and list it under its name. `get_strategy` fills its fields.
-
-    Its `design` and `pace` are written for rewards, and get a problem of costs with the sign changed.
-    """
-    design, pace = cls.design, cls.pace
-
-    @functools.wraps(design)
-    def signed_design(self: Strategy, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Any:
-        request = design(self, problem.as_rewards(), counts.as_rewards(), budget, rng)
-        if not isinstance(request, Logging):
-            return request
-        note = request.cost_note if problem.minimize and request.cost_note else request.note
-        problem.require_same_pairs(request.policy.problem, "the behaviour policy")
-        return dataclasses.replace(request, policy=Policy(problem, request.policy.probabilities), note=note)
-
-    cls.design = signed_design  # type: ignore[method-assign]
-    cls.pace = functools.wraps(pace)(lambda self, counts: pace(self, counts.as_rewards()))  # type: ignore[method-assign]
-    STRATEGIES[vars(cls)["name"]] = dataclass(frozen=True, kw_only=True)(cls)
-    return cls
-
-
-@registered
+@for_rewards
 class Uniform(Strategy):
-    """An equal share of the budget for every pair."""
+    """An equal share of the budget for every unit, whatever data are in hand."""
 
     name: str = "uniform"
 
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> ArrayLike:
-        return simple.uniform(problem, counts, budget, rng)
+    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Floats:
+        return 1 / problem.costs
 
 
-@registered
+@for_rewards
 class Maximin(Strategy):
-    """The largest n_min."""
+    """The largest n_min, which is all that the worst-case bounds depend on."""
 
     name: str = "maximin"
 
     def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        return simple.maximin(problem, counts, budget, rng)
-
-
-@registered
-class VarianceWeighted(Strategy):
-    """The least expected regret, to second order; and a measure of the improvement on any `baseline`."""
-
-    name: str = "variance-weighted"
-    growth: float | None = 1.2
-    baseline: Policy | None = None
-    tuning: Tuning = TUNING
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        if problem.parameters:
-            return parameters.for_best_policy(counts, rng)
-        return best_policy.variance_weighted(
-            problem, counts, budget, rng, baseline=self.baseline, tuning=self.tuning
-        )
-
-
-@registered
-class VarianceMinimax(Strategy):
-    """The least worst-case Bernstein error of any pair."""
-
-    name: str = "variance-minimax"
-    growth: float | None = _GROWTH
-    tuning: Tuning = TUNING
-
-    takes_parameters = False
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        return best_policy.variance_minimax(problem, counts, budget, rng, tuning=self.tuning)
-
-
-@registered
-class ForCertificate(Strategy):
-    """The least guaranteed regret at confidence 1 − `delta`, in rounds that shrink as it nears `epsilon`."""
-
-    name: str = "certificate"
-    growth: float | None = _GROWTH
-    pilot: float = 4.0
-    ramp: float = 0.5
-    delta: float = 0.05
-    epsilon: float | None = None
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        from expdesign.design.certificate import certificate_design
-
-        return certificate_design(problem, counts, budget, rng, delta=self.delta)
-
-    def pace(self, counts: Counts) -> float | None:
-        from expdesign.design.certificate import pace
-
-        return None if self.epsilon is None else pace(counts, delta=self.delta, epsilon=self.epsilon)
-
-
-@registered
-class Evaluation(Strategy):
-    """The least variance of the estimated values of `policies`."""
-
-    name: str = "evaluation"
-    growth: float | None = _GROWTH
-    policies: Sequence[Policy] = ()
-    tuning: Tuning = TUNING
-
-    def __post_init__(self) -> None:
-        if not self.policies:
-            raise InputError(
-                "the strategy evaluation needs a policy to evaluate (--policy, or policies= in Python)"
-            )
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        if problem.parameters:
-            return parameters.for_values(counts, rng, self.policies)
-        return evaluation.evaluation_design(
-            problem, counts, budget, rng, policies=self.policies, tuning=self.tuning
-        )
-
-
-@registered
-class Behavior(Strategy):
-    """Episodes of a fixed behaviour policy."""
-
-    name: str = "behavior"
-    behavior: Policy | str = "random"
-    episode_length: int | None = None
-
-    follows_trajectories = True
-
-    def bound_to(self, model: MDP | None, data: Counts | None) -> Self:
-        policy, oracle = simple.behavior_policy(self.behavior, model)
-        return dataclasses.replace(self, behavior=policy, oracle=oracle)
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Logging:
-        policy, length = self.behavior, self.episode_length
-        return simple.behavior(problem, counts, budget, rng, policy=policy, episode_length=length)
-
-
-@dataclass(frozen=True, kw_only=True)
-class InEpisodes(Strategy):
-    """A behaviour policy that is planned again after every few episodes."""
-
-    growth: float | None = _GROWTH
-    episode_length: int | None = None
-
-    follows_trajectories = True
-
-    def pace(self, counts: Counts) -> float:
-        return occupancy.pace(counts, episode_length=self.episode_length)
-
-
-@registered
-class DesignedBehavior(InEpisodes):
-    """The behaviour policy whose occupancy measure is best for `flow_objective`.
-
-    With a `return_floor`, it keeps that share of the return of `behavior`.
-    """
-
-    name: str = "designed-behavior"
-    flow_objective: FlowObjective | Objective | None = None
-    return_floor: float | None = None
-    behavior: Policy | str = "random"
-    solver: Solver = None
-    delta: float = 0.05
-    epsilon: float | None = None
-    policies: Sequence[Policy] = ()
-
-    def __post_init__(self) -> None:
-        flags = flags_of(StrategyChoices)
-        if not isinstance(self.flow_objective, Objective):
-            flags["flow_objective"].checked(self.flow_objective)
-        object.__setattr__(self, "return_floor", flags["return_floor"].checked(self.return_floor))
-
-    def bound_to(self, model: MDP | None, data: Counts | None) -> Self:
-        baseline, oracle = simple.behavior_policy(self.behavior, model)
-        if baseline == "logged":
-            # Fixed now. Estimated in each round, it would follow the exploration down.
-            if data is None or not data.samples:
-                raise InputError(
-                    "a floor relative to the logged policy needs the log (--data, or data= in Python)"
-                )
-            baseline = data.logged_policy()
-        return dataclasses.replace(self, behavior=baseline, oracle=oracle)
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Logging:
-        shared: dict[str, Any] = {"goal": self._goal(), "episode_length": self.episode_length}
-        if self.return_floor is None:
-            return occupancy.designed_behavior(problem, counts, budget, rng, solver=self.solver, **shared)
-        baseline = self.behavior if isinstance(self.behavior, Policy) else None
-        return occupancy.conservative_behavior(
-            problem, counts, budget, rng, baseline=baseline, share=self.return_floor, **shared
-        )
-
-    def _goal(self) -> occupancy.Goal:
-        if isinstance(self.flow_objective, Objective):
-            return self.flow_objective
-        policies = () if self.flow_objective else self.policies
-        return get_strategy(self.flow_objective, delta=self.delta, epsilon=self.epsilon, policies=policies)
-
-
-@registered
-class Explorer(InEpisodes):
-    """Head for the least-sampled pairs."""
-
-    name: str = "explorer"
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Logging:
-        return occupancy.explorer(problem, counts, budget, rng, episode_length=self.episode_length)
-
-
-@registered
-class QOcba(Strategy):
-    """Q-OCBA (Zhu, Dong and Lam), with forced `exploration`."""
-
-    name: str = "q-ocba"
-    growth: float | None = _GROWTH
-    pilot_share: float | None = 0.3
-    exploration: float = 20.0
-    tuning: Tuning = TUNING
-
-    takes_parameters = False
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        return published.q_ocba(
-            problem, counts, budget, rng, exploration=self.exploration, tuning=self.tuning
-        )
-
-
-@registered
-class KlbTs(Strategy):
-    """KLB-TS (Al Marjani and Proutiere), with forced `exploration`."""
-
-    name: str = "klb-ts"
-    growth: float | None = 1.2
-    exploration: float = 3.0
-
-    takes_parameters = False
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        return published.klb_ts(problem, counts, budget, rng, exploration=self.exploration)
-
-
-@registered
-class MdpNas(InEpisodes):
-    """MDP-NaS (Al Marjani, Garivier and Proutiere).
-
-    It has the forced `exploration` of KLB-TS, and takes random actions at the rate t^−`decay`.
-    """
-
-    name: str = "mdp-nas"
-    exploration: float = 3.0
-    decay: float = 1.0
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Logging:
-        length = self.episode_length
-        return mdp_nas(counts, budget, episode_length=length, exploration=self.exploration, decay=self.decay)
-
-
-@registered
-class Psrl(InEpisodes):
-    """Posterior sampling (Osband, Russo and Van Roy), with so many `models` a round.
-
-    The prior is worth `prior_size` samples a pair, of which the share `optimism` pay the highest reward.
-    """
-
-    name: str = "psrl"
-    prior_size: float = 0.1
-    optimism: float = 1.0
-    models: int = 6
-
-    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Logging:
-        prior = {"prior_size": self.prior_size, "optimism": self.optimism}
-        return psrl(counts, budget, rng, episode_length=self.episode_length, models=self.models, **prior)
+        return even_design(counts)
+
+
+#: The strategies by name, in the order in which messages list them.
+STRATEGIES: dict[str, type[Strategy]] = {
+    each.name: each
+    for each in (
+        *(Uniform, Maximin, VarianceWeighted, VarianceMinimax, ForCertificate, Evaluation),
+        *(Behavior, DesignedBehavior, Explorer),
+        *(QOcba, KlbTs, MdpNas, Psrl),
+    )
+}
+
+
+def registered(cls: StrategyClass) -> StrategyClass:
+    """Add the class of a further strategy to `STRATEGIES`. It is written as `for_rewards` says."""
+    STRATEGIES[vars(cls)["name"]] = for_rewards(cls)
+    return cls
 
 
 def get_strategy(
@@ -381,11 +145,14 @@ def get_strategy(
     if isinstance(strategy, Strategy):
         chosen = strategy
     elif callable(strategy):
-        chosen = Strategy(getattr(strategy, "__name__", "custom"), strategy, _GROWTH)
+        chosen = Strategy(getattr(strategy, "__name__", "custom"), strategy, GROWTH)
     elif isinstance(strategy, str) and strategy in STRATEGIES:
         options = {"delta": delta, "epsilon": epsilon, "solver": solver, **given}
-        taken = {field.name for field in dataclasses.fields(STRATEGIES[strategy])} & set(options)
-        chosen = STRATEGIES[strategy](**{key: options[key] for key in taken}).bound_to(model, data)
+        if strategy == DesignedBehavior.name:
+            options["goal"], taken = _goal(given, delta, epsilon), {"flow_objective", "policies"}
+        fields = {field.name for field in dataclasses.fields(STRATEGIES[strategy])} & set(options)
+        chosen = STRATEGIES[strategy](**{key: options[key] for key in fields}).bound_to(model, data)
+        taken |= fields
     else:
         raise InputError(f"there is no strategy {strategy!r}: choose from {', '.join(STRATEGIES)}")
     _refuse_unused(chosen, given, taken)
@@ -402,6 +169,15 @@ def default_strategy(*, epsilon: float | None = None, **choices: Unpack[Strategy
     if "policies" in given:
         return Evaluation.name
     return VarianceWeighted.name if epsilon is None else ForCertificate.name
+
+
+def _goal(given: dict[str, Any], delta: float, epsilon: float | None) -> Objective | Strategy:
+    """What ``designed-behavior`` works toward: the objective that was `given`, or else a strategy's."""
+    if isinstance(objective := given.get("flow_objective"), Objective):
+        return objective
+    flags_of(StrategyChoices)["flow_objective"].checked(objective)
+    policies = () if objective else given.get("policies", ())
+    return get_strategy(objective, delta=delta, epsilon=epsilon, policies=policies)
 
 
 def with_policies(choices: StrategyChoices, problem: Problem | None) -> StrategyChoices:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from expdesign.model import Prior
+from expdesign.support.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,8 @@ class Tuning(Prior):
     probes, fewest_probes, probe_entries
         The random probes of the influence function, and the most numbers that they may take together.
     freedom
-        The degrees of freedom of the t density of a gap's error. Its tails allow for misjudged variances.
+        The degrees of freedom of the t density of a gap's error. Its tails allow for misjudged variances,
+        and for a link that is not linear.
     mills_slope
         A rival with a gap of z standard errors is the best with odds of about density(z)/(1 + slope·z).
     floor, floor_power
@@ -42,6 +44,34 @@ class Tuning(Prior):
     finishing_ratio
         Coupled draws: a unit between two powers of 2 goes on to the next if that is at most this many times
         its share. The others go to the nearest, which is within √2.
+    paces, last_pace
+        ``certificate``: where the data scaled by a pair's first number would still not certify, a round grows
+        the total by its second; and by `last_pace` where they all would.
+    even_share
+        ``certificate``: a round that multiplies the total plans on thin evidence, and spreads up to this
+        share of itself evenly.
+    episode_pace, untried_pace
+        Episodes: a round's share of the total so far; and the same while a visited state has an untried
+        action.
+    stay
+        Episodes: the share of a pair's prior weight that goes to its own state. Actions that do nothing are
+        common, and a plan that counts on leaving by one wastes the rest of the episode.
+    hedge, wander
+        Episodes: the chance of acting otherwise where the plan takes an untried action; and the explorer's
+        chance of a random action, without which it can circle for a whole round.
+    weigh_from
+        ``designed-behavior``: the mean samples a pair from which estimated variances are worth weighing by.
+    cover, cover_all, cover_used
+        Whatever its weight, a pair is wanted √(mean count) times a factor. For the best policy that is the
+        root of `cover_all`² + `cover_used`²·(its likely use), and for other goals it is `cover`. So it is
+        with a floor on the return, whose margins were chosen for an even cover.
+    gap_noise
+        The share of the mean squared gap that counts as noise in that likely use.
+    few_episodes
+        A round of this many episodes is planned as if it were half as large.
+    return_margin, selection_bias
+        A floor on the return must be cleared by `return_margin` standard errors. The policy is picked on the
+        same noise, so each pair's error is also taken to favour it by `selection_bias` of its own.
     """
 
     probes: int = 32
@@ -64,6 +94,30 @@ class Tuning(Prior):
     most_correlation: float = 0.95
     coupled_rate: float = 1.5
     finishing_ratio: float = 2.1
+    paces: tuple[tuple[float, float], ...] = ((40.0, 3.0), (4.0, 1.5), (1.5, 1.15))
+    last_pace: float = 1.04
+    even_share: float = 0.1
+    episode_pace: float = 0.2
+    untried_pace: float = 0.1
+    stay: float = 0.7
+    hedge: float = 0.6
+    wander: float = 0.05
+    weigh_from: float = 5.0
+    cover: float = 4.5
+    cover_all: float = 2.5
+    cover_used: float = 2.0
+    gap_noise: float = 0.3
+    few_episodes: float = 3.0
+    return_margin: float = 2.0
+    selection_bias: float = 1.0
+
+    def density(self, scores: Floats) -> Floats:
+        """That of a gap's error at so many standard errors: Student's t, up to a factor."""
+        return (1 + scores**2 / self.freedom) ** (-(self.freedom + 1) / 2)
+
+    def odds_of_best(self, scores: Floats) -> Floats:
+        """The odds against the leader that an action is best, if it trails by so many standard errors."""
+        return self.density(scores) / (1 + self.mills_slope * scores)
 
 
 TUNING = Tuning()

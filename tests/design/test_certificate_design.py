@@ -6,7 +6,7 @@ from scipy import optimize
 import expdesign as xd
 from expdesign.bounds.regret import regret_bound
 from expdesign.design.allocation import expected_counts
-from expdesign.design.certificate import pace
+from expdesign.design.certificate import ForCertificate
 from expdesign.model import Counts
 
 
@@ -73,5 +73,5 @@ def test_known_pairs_get_no_samples():
 def test_rounds_shrink_as_the_guarantee_nears():
     counts = data(random_mdp(8, discount=0.9), 100)
     now = regret_bound(counts).overall
-    assert pace(counts, delta=0.05, epsilon=0.99 * now) < 0.05 * counts.cost
-    assert pace(counts, delta=0.05, epsilon=0.01 * now) > 0.4 * counts.cost
+    assert ForCertificate(epsilon=0.99 * now).pace(counts) < 0.05 * counts.cost
+    assert ForCertificate(epsilon=0.01 * now).pace(counts) > 0.4 * counts.cost

@@ -7,9 +7,8 @@ from helpers import counts_of, random_mdp
 
 import expdesign as xd
 from expdesign.design import expected_counts
-from expdesign.design.occupancy.conic import solve_occupancy_conic
 from expdesign.design.occupancy.model import EpisodeModel, estimated_start
-from expdesign.design.occupancy.program import OccupancyProgram, frank_wolfe
+from expdesign.design.occupancy.program import OccupancyProgram, frank_wolfe, solve_occupancy_conic
 
 
 def random_program(seed, budget=300.0, worst=False):

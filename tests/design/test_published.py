@@ -1,5 +1,3 @@
-from functools import partial
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -26,7 +24,7 @@ def test_q_ocba_solves_the_papers_program(seed):
     shares = cp.Variable(12)
     best = cp.Problem(cp.Minimize(cp.max(terms @ cp.inv_pos(shares))), [cp.sum(shares) <= 1]).solve()
     counts = expected_counts(mdp, np.ones(12))
-    totals = 1 + allocate(counts, 1e9, strategy=partial(published.q_ocba, exploration=0)).samples
+    totals = 1 + allocate(counts, 1e9, strategy=published.QOcba(exploration=0)).samples
     assert (terms @ (totals.sum() / totals)).max() == pytest.approx(best, rel=0.025)
 
 

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 import expdesign as xd
 from expdesign.design import expected_counts
 from expdesign.design.occupancy.model import EpisodeModel
-from expdesign.design.occupancy.published import NavigationBound
+from expdesign.design.published import NavigationBound
 
 
 @pytest.mark.parametrize("seed", range(3))

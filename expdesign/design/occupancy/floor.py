@@ -6,6 +6,7 @@ pays the lowest reward and leads to the place that is worst for the baseline.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,6 @@ from expdesign.model.outcomes import Outcomes
 from expdesign.model.solving import policy_values
 from expdesign.support.arrays import Bools, Floats
 
-#: By how many standard errors the estimated return must clear its floor.
-MARGIN = 2.0
-#: The policy is picked on the same noise, so each pair's error leans its way by about this many.
-LEANING = 1.0
 #: The baseline is known once the data are as long as so many of its episodes, or so many steps, and at most
 #: this share of its steps take a pair with under two samples.
 _EPISODES, _ENOUGH_STEPS, _UNKNOWN = 10, 10_000, 0.2
@@ -131,14 +128,33 @@ class ReturnFloor:
             f"These are estimates from the data: the true {what} can be {beyond} the {limit}."
         )
 
+    def constraints(self, n: Any, episodes: Any, in_state: Any) -> list[Any]:
+        """The floor in cvxpy, on the samples `n` of so many `episodes`, and their sum in each pair's state.
+
+        A·n + slack·episodes must cover the margin of `_clears` for n − episodes·d, with d an episode of the
+        baseline. Errors cancel where the two agree, so the baseline itself has no margin to clear.
+        """
+        import cvxpy as cp
+
+        tuning = self.model.tuning
+        scale = max(np.abs(self.advantages).max(), self.errors.max(), self.slack) or 1.0
+        spare = (self.advantages / scale) @ n + (self.slack / scale) * episodes
+        more = n - episodes * self.baseline_uses
+        if len(untried := np.flatnonzero(self.presumed_losses)):
+            spare -= (self.presumed_losses[untried] / scale) @ cp.neg(more[untried])
+        errors = cp.multiply(self.errors / scale, more)
+        constraints = [
+            tuning.return_margin * cp.norm(errors) + tuning.selection_bias * cp.norm1(errors) <= spare
+        ]
+        if len(bound := np.flatnonzero(self.unknown)):
+            constraints.append(n[bound] == cp.multiply(self.baseline.probabilities[bound], in_state[bound]))
+        return constraints
+
     def _clears(self, policy: Policy) -> bool:
-        more = self._uses(policy) - self.baseline_uses
+        more, tuning = self._uses(policy) - self.baseline_uses, self.model.tuning
         errors = np.abs(self.errors * more)
-        margin = (
-            MARGIN * np.linalg.norm(errors)
-            + LEANING * errors.sum()
-            + self.presumed_losses @ np.maximum(-more, 0.0)
-        )
+        margin = tuning.return_margin * np.linalg.norm(errors) + tuning.selection_bias * errors.sum()
+        margin += self.presumed_losses @ np.maximum(-more, 0.0)
         return bool(self.estimated_return(policy) - margin >= self.baseline_return - self.slack)
 
     def _uses(self, policy: Policy) -> Floats:

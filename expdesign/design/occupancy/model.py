@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from expdesign.design.protocol import StrategyRefusedError
+from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Policy, Problem
 from expdesign.model.outcomes import Outcomes
 from expdesign.model.solving import policy_occupancy
@@ -13,13 +14,8 @@ from expdesign.model.space import UNKNOWN_ACTION
 from expdesign.model.transitions import Transitions
 from expdesign.support.arrays import Bools, Floats
 
-#: The share of the doubt about a pair that goes to its own state. Actions that do nothing are common, and a
-#: plan that counts on leaving by one wastes the rest of the episode.
-_STAY = 0.7
 #: The samples that a pair is worth if its outcomes are declared exactly.
 _CERTAIN = 1e12
-#: The chance of acting otherwise where the plan takes an untried action.
-_HEDGE = 0.6
 #: A chance below this share of its state's largest is left out of the policy.
 _NEGLIGIBLE = 1e-4
 
@@ -40,9 +36,12 @@ class EpisodeModel:
     episode_length: int
     allowed: Bools
     worth_sampling: Bools
+    tuning: Tuning
 
     @classmethod
-    def of(cls, counts: Counts, episode_length: int, budget: float) -> "EpisodeModel":
+    def of(
+        cls, counts: Counts, episode_length: int, budget: float, tuning: Tuning = TUNING
+    ) -> "EpisodeModel":
         """The optimistic model of the data, for a round whose episodes cannot outlast its `budget`."""
         counts = by_pair(counts)
         length = max(min(episode_length, round(budget / counts.problem.costs.min())), 1)
@@ -50,7 +49,8 @@ class EpisodeModel:
         evidence, known = counts, counts.problem.known_pairs
         if known.any():
             evidence = Counts(counts.problem, counts.shares().scaled(np.where(known, _CERTAIN, counts.n)))
-        return cls(evidence, _optimistic(evidence), start, length, allowed, _worth_sampling(counts))
+        transitions = _optimistic(evidence, tuning.stay)
+        return cls(evidence, transitions, start, length, allowed, _worth_sampling(counts), tuning)
 
     @property
     def problem(self) -> Problem:
@@ -77,11 +77,14 @@ class EpisodeModel:
         """The chance that an episode is over after each row. Samples n have ``restarts @ n`` episodes."""
         return 1 - self.survival * (1 - self.transitions.ending)
 
+    def departures(self) -> sparse.csr_array:
+        """The matrix that sums the rows of each state."""
+        states = self.transitions.row_states()
+        return sparse.csr_array((np.ones(len(states)), (states, np.arange(len(states)))))
+
     def balance(self) -> sparse.csr_array:
         """B, departures less arrivals: n is the occupancy measure of e episodes if B·n = e·start."""
-        states = self.transitions.row_states()
-        leaving = sparse.csr_array((np.ones(len(states)), (states, np.arange(len(states)))))
-        return leaving - self.survival * self.transitions.matrix().T
+        return self.departures() - self.survival * self.transitions.matrix().T
 
     def occupancy(self, policy: Policy, budget: float) -> Floats:
         """The expected uses of each row where `policy` spends `budget`."""
@@ -99,10 +102,10 @@ class EpisodeModel:
         weights = self.allowed[:-1] / (1 + self.evidence.n) / np.sqrt(self.problem.costs)
         return Policy.from_weights(self.problem, weights)
 
-    def hedged(self, policy: Policy, other: Policy) -> Policy:
-        """Mix in `other` where `policy` relies on barely tried pairs, which may well lead in a circle."""
-        problem = self.problem
-        share = _HEDGE * policy.average(1 / (1 + self.evidence.n) ** 3)[problem.pair_state]
+    def hedged(self, policy: Policy, other: Policy | None = None) -> Policy:
+        """Mix in `other`, or `spread`, where `policy` relies on barely tried pairs, which may circle."""
+        problem, other = self.problem, other or self.spread()
+        share = self.tuning.hedge * policy.average(1 / (1 + self.evidence.n) ** 3)[problem.pair_state]
         chances = (1 - share) * policy.probabilities + share * other.probabilities
         likeliest = problem.state_max(chances)[problem.pair_state]
         return Policy.from_weights(problem, np.where(chances < _NEGLIGIBLE * likeliest, 0.0, chances))
@@ -150,15 +153,15 @@ def estimated_start(counts: Counts) -> Floats:
     return starts / starts.sum()
 
 
-def _optimistic(counts: Counts) -> Transitions:
-    """The counts, and for each pair 1/(n + 1) imagined samples that stay put or lead elsewhere."""
+def _optimistic(counts: Counts, stay: float) -> Transitions:
+    """The counts, and for each pair 1/(n + 1) imagined samples that `stay` put, or lead elsewhere."""
     problem, seen = counts.problem, counts.outcomes
     elsewhere, pairs = problem.n_states, np.arange(problem.n_pairs)
     doubt = 1 / (1 + counts.n)
     parts = [
         (seen.pairs(), seen.next_state + (seen.next_state == elsewhere), seen.weight),
-        (pairs, problem.pair_state, _STAY * doubt),
-        (pairs, np.full(len(pairs), elsewhere), (1 - _STAY) * doubt),
+        (pairs, problem.pair_state, stay * doubt),
+        (pairs, np.full(len(pairs), elsewhere), (1 - stay) * doubt),
         (np.full(elsewhere, len(pairs)), np.arange(elsewhere), 1 / (1 + problem.state_sum(counts.n))),
     ]
     row, state, weight = (np.concatenate(column) for column in zip(*parts, strict=True))

@@ -1,14 +1,15 @@
-"""The allocation programs under flow constraints, and their direct solver.
+"""The allocation programs under flow constraints, and their two solvers.
 
 Where only episodes can be run, the new samples n must be an occupancy measure: in each state, as many leave
 as arrive or begin there. The corners of that set are the occupancy measures of deterministic policies, so
-Frank-Wolfe needs one MDP solve a step.
+Frank-Wolfe needs one MDP solve a step. cvxpy also takes a worst-term objective and a floor on the return.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from expdesign.design.occupancy.floor import ReturnFloor
 from expdesign.design.occupancy.model import EpisodeModel
 from expdesign.design.programs import Objective
 from expdesign.model import Policy
@@ -16,6 +17,9 @@ from expdesign.model.solving import optimise
 from expdesign.support.arrays import Floats, kernel
 
 _EXCHANGES = 8
+_ACCURACY = 1e-8
+#: How far an answer may be from the exact occupancy measure of its own policy, as a share of its total.
+_VIOLATION = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +43,38 @@ class OccupancyProgram:
         totals = self.in_hand + occupancy
         return (self.objective.a * np.sqrt(totals) / 2 + self.objective.b) / totals**2
 
-    def random_occupancy(self) -> Floats:
-        """The occupancy measure of acting at random."""
-        return self.model.occupancy(self.model.policy(self.model.allowed.astype(np.float64)), self.budget)
+
+def solve_occupancy_conic(program: OccupancyProgram, floor: ReturnFloor | None = None) -> Floats:
+    """The optimum for any objective, above any `floor`. The variable is n in even shares, and so near 1."""
+    import cvxpy as cp
+
+    from expdesign.design.programs.conic import SolverError, expression, run_solver
+
+    model, size = program.model, len(program.in_hand)
+    unit = program.budget / model.costs.sum()
+    shares = cp.Variable(size, nonneg=True)
+    # One variable for the episodes keeps the matrix sparse. Summing the balances gives restarts·n.
+    episodes = cp.Variable()
+    constraints = [
+        model.balance() @ shares == episodes * model.start,
+        (model.costs / model.costs.mean()) @ shares == size,
+    ]
+    barred = ~model.allowed
+    if floor is not None:
+        barred[:-1] &= floor.baseline.probabilities == 0
+        in_state = (model.departures() @ shares)[model.problem.pair_state]
+        constraints += floor.constraints(shares[:-1], episodes, in_state)
+    if barred.any():
+        constraints.append(shares[barred] == 0)
+    guess = program.in_hand + unit
+    relative = cp.multiply(unit / guess, shares) + program.in_hand / guess
+    goal = cp.Minimize(expression(program.objective, relative, guess))
+    run_solver(cp.Problem(goal, constraints), accuracy=_ACCURACY)
+    answer = unit * np.asarray(shares.value).clip(min=0) * ~barred
+    occupancy = model.occupancy(model.policy(answer), program.budget)
+    if np.abs(occupancy - answer).sum() > _VIOLATION * occupancy.sum():
+        raise SolverError("the convex solver's answer is not an occupancy measure: use shorter episodes")
+    return occupancy
 
 
 def frank_wolfe(program: OccupancyProgram, *, tolerance: float = 0.02, steps: int = 12) -> Floats:
@@ -54,7 +87,8 @@ def frank_wolfe(program: OccupancyProgram, *, tolerance: float = 0.02, steps: in
     """
     model, objective = program.model, program.objective
     corners, weights = np.empty((steps + 1, len(model.costs))), np.zeros(steps + 1)
-    corners[0], weights[0], values = program.random_occupancy(), 1.0, None
+    at_random = model.policy(model.allowed.astype(np.float64))
+    corners[0], weights[0], values = model.occupancy(at_random, program.budget), 1.0, None
     occupancy = corners[0]
     for size in range(2, steps + 2):
         gains = program.gains(occupancy)

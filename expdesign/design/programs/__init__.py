@@ -4,7 +4,7 @@
 """
 
 from expdesign.design.programs.direct import solve_direct
-from expdesign.design.programs.objectives import Objective
+from expdesign.design.programs.objectives import Objective, least_at
 from expdesign.design.programs.region import SLACK, Constraint, InfeasibleError, Region
 from expdesign.design.programs.rounding import round_samples
 from expdesign.design.programs.solving import (
@@ -24,6 +24,7 @@ __all__ = [
     "Region",
     "Solver",
     "checked_budget",
+    "least_at",
     "round_samples",
     "solve_direct",
     "solve_program",

@@ -1,4 +1,4 @@
-"""The cvxpy solver, which takes further linear constraints. The one place that calls Clarabel.
+"""The cvxpy solver, which takes further linear constraints.
 
 A conic solver is reliable only where variables, weights and constraints are all near 1. So the variable is
 each pair's total relative to a guess, and the program is solved again where the answer is far from the guess.
@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from expdesign.design.programs.direct import solve_direct
-from expdesign.design.programs.objectives import Objective
+from expdesign.design.programs.objectives import Objective, least_at
 from expdesign.design.programs.region import Region
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import ExpdesignError
@@ -66,7 +66,7 @@ def solve_conic(objective: Objective, region: Region) -> Floats:
     level = objective.value(region.in_hand + samples) * (1 + _VIOLATION)
     needed = ((objective.a + np.sqrt(objective.a**2 + 4 * objective.b * level)) / (2 * level)) ** 2
     kept = dataclasses.replace(region, least=np.clip(needed - region.in_hand, region.least, samples))
-    proportional = Objective.total(b=region.costs * (region.in_hand + free) ** 2 * (needed > 0))
+    proportional = least_at((region.in_hand + free) * (needed > 0), region.costs)
     try:
         return _minimise(proportional, kept, samples)
     except SolverError:

@@ -123,6 +123,11 @@ class Objective:
         return Objective(self.a * pairs, self.b * pairs, self.worst)
 
 
+def least_at(totals: Floats, costs: Floats) -> Objective:
+    """Σ c·totals²/m, whose best m are in proportion to `totals`, as far as the data and the limits allow."""
+    return Objective.total(b=costs * totals**2)
+
+
 def _weights(a: ArrayLike, b: ArrayLike) -> tuple[Floats, Floats]:
     try:
         first, second = np.asarray(a, np.float64), np.asarray(b, np.float64)
