@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,19 @@ _HEAD = """# Reference
 The public names of `expdesign`. `python docs/reference.py` writes this page from their docstrings, which
 `help()` shows with the types. S counts the states, J the pairs, K the units and T the periods; see the
 [glossary](glossary.md)."""
+_TOPICS = {
+    "studies": "whole jobs and their results",
+    "reporting": "whole jobs and their results",
+    "sources": "reading and writing",
+    "model": "problems, models, data and policies",
+    "design": "strategies and plans",
+    "collection": "simulators and stores",
+    "bounds": "worst-case bounds",
+    "linear": "linear features",
+    "support": "options and errors",
+}
+#: The sections of a docstring that list names, each with a description.
+_LISTS = ("Parameters", "Attributes", "Returns", "Yields", "Raises")
 
 
 def public() -> dict[str, Any]:
@@ -84,34 +98,70 @@ def _prose(text: str) -> str:
     return "".join(parts)
 
 
+def _items(section: str) -> list[str]:
+    """The entries of a section as Markdown, without those that only repeat their name."""
+    told = [(head, about) for head, about in entries(section) if about != f"The {head}."]
+    return [f"`{head}`" + (f": {_prose(about)}" if about else "") for head, about in told]
+
+
 def _blocks(docstring: str) -> Iterator[str]:
     for title, text in sections(docstring).items():
         if title == "Examples":
             yield f"```text\n{text}\n```"
-        elif title in ("Parameters", "Attributes", "Returns", "Yields", "Raises"):
-            items = [f"`{head}`" + (f": {_prose(about)}" if about else "") for head, about in entries(text)]
-            yield f"*{title}:*" + (f" {items[0]}" if len(items) == 1 else "\n\n- " + "\n- ".join(items))
+        elif title in _LISTS:
+            if items := _items(text):
+                yield f"*{title}:*" + (f" {items[0]}" if len(items) == 1 else "\n\n- " + "\n- ".join(items))
         else:
             yield (f"*{title}:* " if title else "") + _prose(text)
 
 
+def _member(name: str, function: Any, docstring: str) -> Iterator[str]:
+    """The lines of a list item for a property or a method. A result that has only a type follows the call."""
+    parts = sections(docstring)
+    head = _call(name, function) if function else f"`{name}`"
+    if len(results := entries(parts.get("Returns", ""))) == 1 and not results[0][1]:
+        head += f" → `{parts.pop('Returns')}`"
+    yield f"- {head}: {_prose(' '.join(parts.pop('').split()))}"
+    for title, text in parts.items():
+        if title == "Examples":
+            yield textwrap.indent(f"```text\n{text}\n```", "  ")
+        else:
+            label = "" if title == "Parameters" else f"*{title}:* "
+            items = _items(text) if title in _LISTS else [_prose(" ".join(text.split()))]
+            yield from (f"  - {label}{item}" for item in items)
+
+
+def _class_blocks(kind: type) -> Iterator[str]:
+    """A class and its members. Those that it has from a public base are left to that base's entry."""
+    yield from _blocks(class_docstring(kind))
+    bases = [base for base in own_bases(kind)[1:] if base in public().values()]
+    inherited = {(name, text) for base in bases for name, _, text in members(base)}
+    own = [(name, call, text) for name, call, text in members(kind) if (name, text) not in inherited]
+    for title, is_method in (("Properties", False), ("Methods", True)):
+        if lines := [line for each in own if bool(each[1]) == is_method for line in _member(*each)]:
+            yield from (f"*{title}:*", "\n".join(lines))
+    yield from (f"It also has the members of {_link(base.__name__)}." for base in bases)
+
+
+def _link(name: str) -> str:
+    return f"[{name}](#{name.lower()})"
+
+
+def _index() -> str:
+    """A table of the public names, by the package that defines them."""
+    links: dict[str, list[str]] = {topic: [] for topic in _TOPICS.values()}
+    for name, thing in public().items():
+        links[_TOPICS[thing.__module__.split(".")[1]]].append(_link(name))
+    rows = [f"| {topic} | {', '.join(names)} |" for topic, names in links.items() if names]
+    return "\n".join(["| topic | names |", "|---|---|", *rows])
+
+
 def render() -> str:
     """The text of the page. It depends on nothing but the docstrings and the signatures."""
-    blocks = [_HEAD, ", ".join(f"[{name}](#{name.lower()})" for name in public())]
+    blocks = [_HEAD, _index()]
     for name, thing in public().items():
         blocks += [f"## {name}", _call(name, thing)]
-        if not inspect.isclass(thing):
-            blocks += _blocks(inspect.getdoc(thing) or "")
-            continue
-        blocks += _blocks(class_docstring(thing))
-        found = list(members(thing))
-        if listed := [
-            f"- `{key}`: {_prose(' '.join(text.split()))}" for key, call, text in found if not call
-        ]:
-            blocks += ["*Properties:*", "\n".join(listed)]
-        for key, call, text in found:
-            if call:
-                blocks += [f"### {name}.{key}", _call(key, call), *_blocks(text)]
+        blocks += _class_blocks(thing) if inspect.isclass(thing) else _blocks(inspect.getdoc(thing) or "")
     return "\n\n".join(blocks) + "\n"
 
 
