@@ -44,6 +44,7 @@ class Simulator(ABC):
     can_pause: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "problem", self.problem._beyond_model())
         known = self.problem.pair_action != UNKNOWN_ACTION
         self.problem.require(known, "a simulator needs the actions of every state")
 

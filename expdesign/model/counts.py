@@ -291,6 +291,10 @@ class Counts(Tabular):
             raise InputError(f"batch {min(repeated)} is already in the data: samples may count only once")
         problem, violations = self.problem, other.violations
         if other.problem is not problem:
+            if other.samples and not _is_same_model(problem, other.problem):
+                problem = problem._beyond_model(other.problem.reward_range, other.problem.closed)
+                problem = problem.replace(inferred=self.problem.inferred & other.problem.inferred)
+                problem.check_outcomes(self.outcomes)
             if any(sentence.startswith(tuple(REFUTED.values())) for sentence in violations):
                 problem, refuted = _without_refuted_ranges(problem, other.outcomes)
                 violations += refuted
@@ -427,6 +431,13 @@ class Counts(Tabular):
         if self.problem.parameters:
             return f"Counts({self.samples:,} observations of {np.count_nonzero(self.n):,} parameters)"
         return f"Counts({self.samples:,} samples, {self.coverage:.0%} of pairs seen, n_min={self.n_min:,})"
+
+
+def _is_same_model(problem: Problem, other: Problem) -> bool:
+    """Whether all that `problem` inferred from a model's rows was inferred for `other` too."""
+    return all(
+        name in other.inferred and getattr(problem, name) == getattr(other, name) for name in problem.inferred
+    )
 
 
 def _copies(problem: Problem, first: Counts, second: Counts, both: Outcomes) -> tuple[str, ...]:

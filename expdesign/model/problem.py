@@ -46,7 +46,7 @@ class Problem(Space):
         Whether `states` lists every state that can occur.
     inferred
         Which of ``"reward_range"`` and ``"closed"`` were read off a model's rows, and not declared. They hold
-        for that model's samples, and `read_log` does not lend them to a log.
+        for that model's own samples, and for no others.
     actions_assumed
         Whether some pairs were neither logged nor declared, and so may be impossible. No plan is made then.
     episode_length
@@ -204,6 +204,18 @@ class Problem(Space):
             return self.replace(inferred=self.inferred | {"closed"})
         ends = (outcomes.reward.min(), outcomes.reward.max())
         return self.replace(reward_range=ends, inferred=frozenset(["reward_range", "closed"]))
+
+    def _beyond_model(self, reward_range: tuple[float, float] | None = None, closed: bool = False) -> Problem:
+        """The problem of samples from elsewhere, in which these declarations replace what is `inferred`.
+
+        The model may be a guess, and a guarantee on real samples rests only on what was declared.
+        """
+        if not self.inferred:
+            return self
+        declared = {"reward_range": reward_range, "closed": closed}
+        note = f"The allowed actions and the endings are those of {self.name}, but not its numbers."
+        changes = {name: declared[name] for name in self.inferred}
+        return self.replace(**changes, assumptions=(*self.assumptions, note))
 
     def as_rewards(self) -> Problem:
         """The equivalent problem that maximises: costs, and what is declared about them, change sign.

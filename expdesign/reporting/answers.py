@@ -36,6 +36,8 @@ QUESTIONS = ("What to do", "How much better?", "How sure?", "Collect more?")
 _NAMED = 5
 #: With fewer expected steps than this, a figure a step would only repeat the total.
 _FEW_STEPS = 1.5
+#: With fewer samples of each pair, a random source too may well show no variation.
+_SAMPLES_TO_VARY = 10
 
 
 class TopUp(NamedTuple):
@@ -232,7 +234,7 @@ class Answers:
             self._blocks(),
             self._details(),
             violations=found.counts.violations,
-            assumptions=assumptions(found),
+            assumptions=assumptions(found, is_model=self.true_regret is not None),
             footer=footer,
         )
 
@@ -309,7 +311,7 @@ class Answers:
         return "cost" if self.problem.minimize else "value"
 
 
-def assumptions(found: Assessment) -> tuple[str, ...]:
+def assumptions(found: Assessment, *, is_model: bool = False) -> tuple[str, ...]:
     """The source's own assumptions, then the declarations that it did not mention, then the bounds' own."""
     problem = found.counts.problem
     said, sentences = " ".join(problem.assumptions), list(problem.assumptions)
@@ -325,6 +327,14 @@ def assumptions(found: Assessment) -> tuple[str, ...]:
             "comes next. None was repeated or dropped by its outcome, and a time-out is not an ending."
         )
         sentences.insert(0, Note(markov, "the state and the action alone set the chances of what follows"))
+    counts = found.counts
+    if not is_model and np.diff(counts.outcomes.offsets).max() == 1 and counts.n.max() >= _SAMPLES_TO_VARY:
+        constant = (
+            "Every sample of a pair had the same outcome, as from a deterministic source. A random simulator "
+            "does that if it seeds itself alike in every call, and then these results do not hold."
+        )
+        brief = "the source is deterministic, and no random one that seeds itself alike in every call"
+        sentences.append(Note(constant, brief))
     for option, sentence, brief in _declarations(problem):
         if option not in said:
             sentences.append(Note(f"{sentence} ({option}).", brief and f"{brief} ({option})"))

@@ -103,14 +103,8 @@ def read_log(
 
 def _as_declared(problem: Problem, options: SourceOptions) -> Problem:
     """`problem` without what only a model's rows suggest: the model may be a guess, and the logs are real."""
-    undeclared = {"reward_range": None, "closed": options.closed}
-    changes: dict[str, Any] = {name: undeclared[name] for name in problem.inferred}
-    if changes:
-        note = f"The allowed actions and the endings are those of {problem.name}, but not its numbers."
-        changes["assumptions"] = (*problem.assumptions, note)
-    if options.reward_range is not None:
-        changes["reward_range"] = options.reward_range
-    return problem.replace(**changes) if changes else problem
+    problem = problem._beyond_model(closed=options.closed)
+    return problem if options.reward_range is None else problem.replace(reward_range=options.reward_range)
 
 
 def _count_all(logs: Sequence[Steps], problem: Problem) -> Counts:

@@ -281,7 +281,9 @@ def test_a_deterministic_simulator_is_certified_with_a_note():
         simulator(lambda state, action, rng: (None, float(action == "safe"), True)), 999, epsilon=0.1
     )
     assert result.certificate.certified
-    assert "deterministic" in result.counts.problem.assumptions[-1]
+    assert "source is deterministic" in " ".join(str(result).split())
+    exported = xd.read_log(result.counts.to_frame(), result.counts.problem.replace(assumptions=()))
+    assert any("seeds itself alike" in each for each in xd.certify(exported).assumptions)
 
 
 def test_the_replays_of_an_unfinished_round_are_found_in_its_store():

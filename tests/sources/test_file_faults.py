@@ -203,6 +203,28 @@ def test_a_guessed_model_declares_no_range_and_no_states():
     assert (own.reward_range, own.closed) == (river.problem.reward_range, True)
 
 
+def test_real_samples_take_no_range_from_a_guess_that_they_are_added_to():
+    guess = load(CASES / "cost_model.csv", discount=0.9, start="good")
+    plan = xd.allocate(guess.problem, 300, strategy="uniform")
+    own, log = xd.collect(guess, plan, rng=0), xd.collect(guess, plan, rng=1).to_frame()
+
+    def told(samples):
+        experiment = xd.Experiment(guess.problem, budget=1000, epsilon=1)
+        experiment.tell(samples)
+        return experiment.result().counts
+
+    real = xd.read_log(log, guess.problem)
+    simulator = xd.FunctionSimulator(guess.problem, lambda state, action, rng: ("good", rng.random(), False))
+    for counts in (told(real), own + real, real + own, told(xd.collect(simulator, plan, rng=2))):
+        assert (counts.problem.reward_range, counts.problem.closed) == (None, False)
+        assert xd.certify(counts).regret_bound is None
+    dear = xd.read_log(log.assign(cost=log["cost"] + 5000), guess.problem, reward_range=(0, 9000))
+    assert told(dear).problem.reward_range == (own + dear).problem.reward_range == (0, 9000)
+    for counts in (told(own), own + xd.Counts.empty(real.problem)):
+        assert counts.problem.reward_range == guess.problem.reward_range
+        assert xd.certify(counts).regret_bound is not None
+
+
 def test_klb_ts_at_discount_one_is_not_called_slow():
     model = load(CASES / "sinks.csv", discount=1)
     result = xd.compare(model, strategies=["uniform", "klb-ts"], budgets=[20], replicates=2, jobs=1, rng=0)
