@@ -15,21 +15,21 @@ import pandas as pd
 from expdesign.collection import Simulator, worker_count
 from expdesign.collection.workers import in_parallel
 from expdesign.model import MDP, Counts, Problem
-from expdesign.reporting.comparisons import cost_of_calls
+from expdesign.reporting.comparisons import cost_of_calls, on_parameters
 from expdesign.sources import SourceOptions, load
 from expdesign.studies.comparison import Comparison
 from expdesign.studies.lineup import (
     Compared,
     ComparedProblem,
-    CompareOptions,
     Lineup,
     baseline_among,
-    listed,
     numbered,
 )
 from expdesign.studies.trials import Replicates, Subject, run_replicates
-from expdesign.studies.truth import PARTS, Truth, is_left_to_priors, matched, of_reference, reference_part
-from expdesign.support.display import Progress, silent
+from expdesign.studies.truth import Truth, is_left_to_priors, matched, of_reference, reference_part
+from expdesign.support.progress import Progress, in_order, report, reporting_to
+from expdesign.support.options import listed
+from expdesign.support.job_options import CompareOptions, REPLICATES, REFERENCE_PARTS
 from expdesign.support.errors import InputError, whole
 from expdesign.support.limits import MAX_RUNS, refuse_above
 from expdesign.support.streams import Seed, Stream, as_stream
@@ -53,7 +53,7 @@ def compare(
     jobs: int | None = None,
     mapper: Mapper | None = None,
     rng: Seed = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
     announce: Callable[[str], object] | None = None,
     **options: Any,
 ) -> Comparison:
@@ -96,10 +96,10 @@ def compare(
     _check_and_announce(lineup, entries, announce)
     workers = worker_count(1 if jobs is None and lineup.has_simulators else jobs)
     mapper, stream = mapper or partial(in_parallel, jobs=workers, head_start=_HEAD_START), as_stream(rng)
-    laid_out = {entry.name: _laid_out(entry, lineup, stream, mapper, progress) for entry in entries}
-    return _gathered(
-        _run_trials(laid_out, stream, chosen.saving_of, mapper, progress), lineup, laid_out, stream
-    )
+    with reporting_to(progress):
+        laid_out = {entry.name: _laid_out(entry, lineup, stream, mapper) for entry in entries}
+        results = _run_trials(laid_out, stream, chosen.saving_of, mapper)
+    return _gathered(results, lineup, laid_out, stream)
 
 
 class _Entry(NamedTuple):
@@ -148,7 +148,7 @@ def _entries(
     lineup: Lineup, sources: Mapping[str, Compared], truths: Any, replicates: Any, data: Any
 ) -> list[_Entry]:
     def for_each(given: Any, what: str) -> list[Any]:
-        values = [given] if isinstance(given, Mapping) else listed(given)
+        values = [None] if given is None else listed(given)
         if len(values) not in (1, len(sources)):
             raise InputError(
                 f"give {what} once, or for each of {len(sources)} problems, not {len(values)} times"
@@ -173,8 +173,7 @@ def _entries(
             if truth is not None and source.problem.parameters:
                 source, truth = load(source, truth=truth), None  # type: ignore[assignment]
             truth = None if truth is None else matched(_model(truth, source.problem), source.problem)
-        size = whole(lineup.replicates if size is None else size, "the number of replicates", 1)
-        entries.append(_Entry(name, source, truth, size, log))
+        entries.append(_Entry(name, source, truth, REPLICATES.checked(size) or lineup.defaults.replicates, log))
     return entries
 
 
@@ -217,59 +216,37 @@ def _check_and_announce(
             warnings.warn(sentence, stacklevel=3)
 
 
-def _laid_out(
-    entry: _Entry, lineup: Lineup, stream: Stream, mapper: Mapper, progress: Progress
-) -> ComparedProblem:
+def _laid_out(entry: _Entry, lineup: Lineup, stream: Stream, mapper: Mapper) -> ComparedProblem:
     """The trials on one problem, after drawing its reference sample if it needs one."""
     name, source, truth, replicates, data = entry
+    facts: dict[str, Any] = {"name": name, "replicates": replicates}
     if isinstance(source, Subject):
-        trials = lineup.subject_trials(source)
-        return ComparedProblem(
-            name=name, replicates=replicates, assumptions=source.assumptions, trials=trials
-        )
-    facts: dict[str, Any] = {
-        "name": name,
-        "replicates": replicates,
-        "assumptions": source.problem.assumptions,
-    }
+        return ComparedProblem(assumptions=source.assumptions, trials=lineup.subject_trials(source), **facts)
+    assumptions = source.problem.assumptions
     if source.problem.parameters:
-        facts["assumptions"] += (
-            *["Each replicate draws the true parameters from their priors (--truth fixes them)."]
-            * is_left_to_priors(source),
-            "Pair-by-pair samples each pair at the price of its cheapest parameter, with no priors or data "
-            "in hand.",
-        )
+        assumptions += on_parameters(is_left_to_priors(source))
     if truth is not None:
-        return lineup.tabular(source, Truth(truth), data, is_truth_given=True, **facts)
-    if isinstance(source, MDP):
-        return lineup.tabular(source, Truth(source), data, **facts)
-    size, parts, task = lineup.reference_size(source), {}, f"reference sample of {name}"
-    calls = size * int(source.problem.needs_samples.sum())
-    progress(task, 0, calls)
-    tasks = [(source, size // PARTS, stream.child(name, "reference", part)) for part in range(PARTS)]
-    for position, part in mapper(reference_part, tasks):
-        parts[position] = part
-        progress(task, calls * len(parts) / PARTS, calls)
-    ordered = [parts[position] for position in range(PARTS)]
-    facts["assumptions"] += next((part.violations for part in ordered if part.violations), ())
-    judge = of_reference(source.problem, ordered)
-    error = judge.error(judge.model.solve().policy)
-    return lineup.tabular(source, judge, data, reference=size, reference_error=error, **facts)
+        judge, facts["is_truth_given"] = Truth(truth), True
+    elif isinstance(source, MDP):
+        judge = Truth(source)
+    else:
+        size, own = lineup.reference_size(source), stream.child(name, "reference")
+        tasks = [(source, size // REFERENCE_PARTS, own.child(part)) for part in range(REFERENCE_PARTS)]
+        parts = in_order(f"reference sample of {name}", mapper(reference_part, tasks), len(tasks))
+        assumptions += next((part.violations for part in parts if part.violations), ())
+        judge = of_reference(source.problem, parts)
+        facts |= {"reference": size, "reference_error": judge.error(judge.model.solve().policy)}
+    return lineup.tabular(source, judge, data, assumptions=assumptions, **facts)
 
 
 def _run_trials(
-    problems: Mapping[str, ComparedProblem],
-    stream: Stream,
-    saving_of: str,
-    mapper: Mapper,
-    progress: Progress,
+    problems: Mapping[str, ComparedProblem], stream: Stream, saving_of: str, mapper: Mapper
 ) -> dict[_Case, list[Replicates]]:
     """The results of each problem and strategy, in the order of their replicates."""
-    found: dict[_Case, list[Replicates]] = {}
     planned = []
     for name, problem in problems.items():
+        everyone = range(problem.replicates)
         for label, trial in problem.trials.items():
-            found[name, label], everyone = [], range(problem.replicates)
             size = min(trial.replicates_per_task, math.ceil(problem.replicates / _FEWEST_TASKS))
             for first in everyone[::size]:
                 task = (trial, f"{label} on {name}", stream.child(name), everyone[first : first + size])
@@ -278,14 +255,15 @@ def _run_trials(
     planned.sort(key=lambda plan: plan[0])
     tasks, results, done = [task for _, _, task in planned], {}, 0
     total = sum(len(task[-1]) for task in tasks)
-    progress("compare", done, total)
+    report("compare", done, total)
     for position, result in mapper(run_replicates, tasks):
         if not result.refusal and saving_of not in result.rows:
             raise InputError(f"savings cannot be measured on {saving_of!r}: the runs have no such column")
         results[position], done = result, done + len(tasks[position][-1])
-        progress("compare", done, total)
-    for position, (_, cell, _) in enumerate(planned):
-        found[cell].append(results[position])
+        report("compare", done, total)
+    found: dict[_Case, list[Replicates]] = {}
+    for position, (_, case, _) in enumerate(planned):
+        found.setdefault(case, []).append(results[position])
     return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from expdesign.support.job_options import DELTA, EPSILON, ESTIMATOR, ROUNDS
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -97,15 +98,15 @@ class Experiment(Loop[Plan, Counts]):
             raise InputError("a number of rounds needs a budget to divide among them")
         self.problem = problem
         self.budget = None if budget is None else checked_budget(budget, problem.costs)
-        self.epsilon = None if epsilon is None else number(epsilon, "epsilon", 0)
-        self.delta = fraction(delta, "delta")
+        self.epsilon: float | None = EPSILON.checked(epsilon)
+        self.delta: float = DELTA.required(delta)
         self.data = Counts.empty(problem) if data is None else Counts.empty(problem) + data
         self.estimator = checked_estimator(estimator)
         self.strategy: Strategy = get_strategy(
             strategy, delta=self.delta, epsilon=self.epsilon, data=self.data, baseline=baseline
         )
         self.baseline = None if baseline is None else baseline_policy(self.data, baseline)
-        self.rounds = None if rounds is None else whole(rounds, "the number of rounds", 1, MAX_ROUNDS)
+        self.rounds: int | None = ROUNDS.checked(rounds)
         if self.rounds is None and self.strategy.pilot_share is not None and budget is not None:
             self.rounds = 2
         self.stream = as_stream(rng)

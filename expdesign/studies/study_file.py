@@ -1,5 +1,21 @@
-"""A comparison as a TOML file."""
+"""A study's TOML file: its checked keys, the problems that it names, and the comparison that it asks for."""
 
+import dataclasses
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from expdesign.collection import Simulator
+from expdesign.model import MDP, Counts
+from expdesign.sources import SourceOptions, load, source_files
+from expdesign.support.errors import InputError
+
+
+from expdesign.support.job_options import CompareOptions
+from expdesign.support.progress import Progress
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,25 +30,78 @@ from expdesign.model import MDP, Policy
 from expdesign.sources import read_log, read_policy, source_files
 from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
-from expdesign.studies.lineup import Compared, CompareOptions
-from expdesign.studies.settings import (
-    ProblemEntry,
-    StudySettings,
-    checked,
-    keys_of,
-    located,
-    read_suite,
-    read_toml,
-)
-from expdesign.support.display import Progress, silent
+from expdesign.studies.lineup import Compared
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, is_file
 from expdesign.support.streams import Stream
 
 _Method = str | dict[str, Any]
+_Settings = TypeVar("_Settings", bound="Strict")
 
 
-class CompareSettings(StudySettings, keys_of(CompareOptions)):  # type: ignore[misc]
+class Strict(BaseModel):
+    """A table of a study file. An unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+
+class StudySettings(Strict):
+    """The keys that every study has."""
+
+    title: str = "Comparison of strategies"
+    description: str = ""
+    seed: int = Field(default=0, ge=0)
+
+
+def _keys_of(options: type) -> Any:
+    """A `Strict` table with a key for each field of the dataclass `options`, so that none is listed twice."""
+    fields: dict[str, Any] = {
+        field.name: (field.type, field.default) for field in dataclasses.fields(options)
+    }
+    return create_model(options.__name__, __base__=Strict, **fields)
+
+
+class ProblemEntry(_keys_of(SourceOptions)):  # type: ignore[misc]
+    """How to load a model or a simulator. The other keys are the options of `load`.
+
+    Paths start at the file that holds them. An `optional` problem is skipped where its file is absent.
+    """
+
+    source: str
+    optional: bool = False
+
+    @property
+    def judge(self) -> Any:
+        """The model that judges a simulator. With parameters, `truth` gives their values instead."""
+        return None if self.parameters else self.truth
+
+    def is_absent(self, folder: Path) -> bool:
+        """Whether the problem is to be skipped."""
+        return self.optional and not source_files(_located(self.source, folder))
+
+    def files(self, folder: Path) -> list[Path]:
+        """The files that the keys name."""
+        sources = [_located(name, folder) for name in (self.source, self.judge) if name]
+        return [*source_files(sources), *self._options(folder).files()]
+
+    def load(self, name: str, folder: Path) -> MDP | Simulator:
+        """The model or the simulator, called `name`."""
+        loaded = load(_located(self.source, folder), self._options(folder))
+        if isinstance(loaded, Counts):
+            raise InputError(
+                f"{self.source} is not a model or a simulator: a study needs to draw new samples"
+            )
+        return loaded.replace(name=name)
+
+    def _options(self, folder: Path) -> SourceOptions:
+        own = {"source", "optional", *["truth"] * (self.judge is not None)}
+        given = {key: getattr(self, key) for key in self.model_fields_set - own}
+        return SourceOptions(**{key: _with_paths(value, folder) for key, value in given.items()})
+
+
+
+
+class CompareSettings(StudySettings, _keys_of(CompareOptions)):  # type: ignore[misc]
     """The keys of a study file. Those not described here are the fields of `CompareOptions`.
 
     Attributes
@@ -87,7 +156,7 @@ class Study:
         self,
         *,
         jobs: int | None = None,
-        progress: Progress = silent,
+        progress: Progress | None = None,
         overrides: Mapping[str, Any] | None = None,
     ) -> Comparison:
         """Run the comparison.
@@ -130,7 +199,7 @@ class Study:
                 for name, model in models.items()
             ],
             "truth": [
-                entry.judge and located(entry.judge, folder)
+                entry.judge and _located(entry.judge, folder)
                 for entry, folder in (entries[name] for name in models)
             ],
             "behavior": self._behavior(list(models.values())),
@@ -144,7 +213,7 @@ class Study:
     def _method(self, given: _Method) -> dict[str, Any]:
         """The entry as a mapping, in which a user's ``file.py:function`` starts at the study's folder."""
         entry = given if isinstance(given, dict) else {"strategy": given}
-        return entry | {"strategy": located(str(entry.get("strategy")), self.folder)}
+        return entry | {"strategy": _located(str(entry.get("strategy")), self.folder)}
 
     def _with_features(self, model: MDP | Simulator) -> Compared:
         if (features := self.settings.features) is None:
@@ -206,3 +275,56 @@ def read_study(path: FilePath) -> Study:
     if (kind := keys.pop("kind", "compare")) != "compare":
         raise InputError(f"{path} is a study of kind {kind!r}: run python -m experiments {Path(path).stem}")
     return Study(checked(CompareSettings, keys, path), Path(path).parent)
+
+
+def _located(source: str, folder: Path) -> str:
+    """`source` as seen from `folder`, if it names a file there or a function in one; otherwise as it is."""
+    return str(folder / source) if source_files(str(folder / source)) else source
+
+
+def _with_paths(value: Any, folder: Path) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_paths(each, folder) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_paths(each, folder) for each in value]
+    return _located(value, folder) if isinstance(value, str) else value
+
+
+def read_toml(path: Path, *, quick: bool = False) -> dict[str, Any]:
+    """The keys of a file. Those of its ``[quick]`` table replace the others, but only if `quick`."""
+    try:
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    overrides = keys.pop("quick", {})
+    if not isinstance(overrides, dict):
+        raise InputError(f"{path}: quick must be a table of the keys to replace")
+    return keys | overrides if quick else keys
+
+
+def checked(model: type[_Settings], keys: Mapping[str, Any], place: object) -> _Settings:
+    """`keys` as a `model`, or an error that names `place` and each key at fault."""
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        faults: dict[str, str] = {}  # A key of several types fails once for each, and the first will do.
+        for fault in error.errors():
+            message = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+            faults.setdefault(_key_at(keys, fault["loc"], is_missing=fault["type"] == "missing"), message)
+        raise InputError(f"{place}: {'; '.join(map(': '.join, faults.items()))}") from None
+
+
+def _key_at(keys: Any, location: Sequence[Any], *, is_missing: bool) -> str:
+    """The dotted key at `location`, less the names of types that pydantic puts among its steps."""
+    path: list[Any] = []
+    for step in location:
+        if (isinstance(keys, Mapping) and step in keys) or (isinstance(keys, list) and isinstance(step, int)):
+            path, keys = [*path, step], keys[step]
+    return ".".join(map(str, [*path, *(location[-1:] if is_missing else ())]))
+
+
+def read_suite(path: Path) -> dict[str, ProblemEntry]:
+    """The problems of a file that has one table for each, by name."""
+    return {name: checked(ProblemEntry, keys, f"{path}, {name}") for name, keys in read_toml(path).items()}

@@ -19,7 +19,7 @@ from expdesign.model.estimation import Estimator
 from expdesign.model.scenarios import Draws
 from expdesign.studies.experiment import Experiment
 from expdesign.studies.outcome import Stop
-from expdesign.studies.simulated import SimulatorRun
+from expdesign.studies.run import experiment_on
 from expdesign.studies.truth import Truth, is_left_to_priors, pair_by_pair
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
@@ -189,9 +189,8 @@ class TabularTrial:
                 yield self._measures(ended.counts, is_fixed), ended.counts.n - ended.data.n
 
     def _experiment(self, budget: float | None, data: Counts | None, stream: Stream) -> Experiment:
-        kind: Any = Experiment if isinstance(self.source, MDP) else partial(SimulatorRun, self.source)
-        experiment: Experiment = kind(
-            self.source.problem,
+        return experiment_on(
+            self.source,
             budget=budget,
             epsilon=self.epsilon if self.until_certified else None,
             strategy=self.method.strategy,
@@ -202,7 +201,6 @@ class TabularTrial:
             delta=self.delta,
             rng=stream,
         )
-        return experiment
 
     @cached_property
     def _fixed_plans(self) -> list[Allocation | Draft]:
@@ -263,8 +261,7 @@ class TabularTrial:
             "coverage": counts.coverage,
             "bound_1": sensitivity_bound(model, fitted),
             **self._bounds(counts.n_min),
-            # Hoeffding's inequality needs each pair's samples to be independent, which stratified ones are
-            # not.
+            # Hoeffding's inequality needs a pair's samples to be independent. Stratified ones are not.
             "bounds_hold": is_fixed and counts.draws != "stratified" and not counts.violations,
         }
         if self.truth.halves:

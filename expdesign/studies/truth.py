@@ -16,9 +16,7 @@ from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_COUPLED
 from expdesign.support.streams import Stream
 
-#: A reference sample is drawn in this many independent parts, whose spread gives its error.
-PARTS = 8
-#: By default it has this many times the largest budget, and at least so many samples a pair.
+#: By default a reference sample has this many times the largest budget, and at least so many samples a pair.
 _TIMES_THE_BUDGET, _LEAST_SIZE = 16, 1024
 
 

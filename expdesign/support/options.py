@@ -1,31 +1,17 @@
-"""The options that Python, the command line and study files share, each declared once.
-
-A field's `Flag` gives its help and its check. The command line derives its options from these classes, so
-this module must load no numpy.
-"""
+"""What the user says about a source, as Python, the command line and study files all take it."""
 
 import ast
 import dataclasses
-import functools
+import io
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    Protocol,
-    TypeAlias,
-    TypedDict,
-    TypeVar,
-    get_args,
-    get_type_hints,
-    runtime_checkable,
-)
+from typing import Annotated, Any, Literal, Protocol, TypeAlias, runtime_checkable
 
-from expdesign.support.errors import InputError, interval, number, typed_discount, typed_periods, whole
-from expdesign.support.limits import MAX_SAMPLES
+from expdesign.support.errors import InputError, interval, typed_discount, typed_periods
+from expdesign.support.flags import Flag, check_fields, choice, count, short_signature
 
 
 @runtime_checkable
@@ -37,79 +23,6 @@ class Frame(Protocol):
 
 #: A CSV, TSV, Excel or Parquet file, a data frame, or a mapping from column names to arrays.
 TableSource: TypeAlias = str | os.PathLike[str] | Frame | Mapping[str, Any]
-#: Takes a value, or its text, and the name by which errors call it. Gives the value as the library holds it.
-Checker: TypeAlias = Callable[[Any, str], Any]
-
-Draws: TypeAlias = Literal["stratified", "common", "independent"]
-Estimator: TypeAlias = Literal["pessimistic", "plug-in", "lecture"]
-FlowObjective: TypeAlias = Literal["variance-weighted", "maximin", "certificate"]
-
-
-@dataclass(frozen=True)
-class Flag:
-    """How an option is typed, explained and checked.
-
-    Attributes
-    ----------
-    metavar
-        What help shows for the value. A switch has none.
-    help
-        One line for the command line's help.
-    check
-        Applied to every value that is given, in Python too.
-    words
-        The type in which the command line gathers the value: a list may be repeated, and so may a dict's
-        ``KEY=VALUE``.
-    group
-        The section of the help page, if not that of the other options.
-    name
-        The flag, where it is not the field's name with hyphens.
-    noun
-        What Python's errors call the option, if not by its flag.
-    """
-
-    metavar: str
-    help: str = dataclasses.field(repr=False)
-    check: Checker | None = dataclasses.field(default=None, repr=False)
-    words: Any = dataclasses.field(default=str, repr=False)
-    group: str = dataclasses.field(default="", repr=False)
-    name: str = dataclasses.field(default="", repr=False)
-    noun: str = dataclasses.field(default="", repr=False)
-
-    def checked(self, value: Any) -> Any:
-        """`value` as the library holds it. None stands for an option that was not given."""
-        return value if value is None or self.check is None else self.check(value, self.noun or self.name)
-
-
-@functools.cache
-def flags_of(options: type) -> dict[str, Flag]:
-    """The `Flag` of each field of `options` that has one, with its name filled in."""
-    return {
-        key: dataclasses.replace(flag, name=flag.name or "--" + key.replace("_", "-"))
-        for key, hint in get_type_hints(options, include_extras=True).items()
-        for flag in getattr(hint, "__metadata__", ())
-        if isinstance(flag, Flag)
-    }
-
-
-def choice(names: Sequence[str], description: str, **settings: Any) -> Flag:
-    """An option that takes one of `names`."""
-
-    def check(value: Any, name: str) -> str:
-        if not (isinstance(value, str) and value in names):
-            raise InputError(f"{name} must be {', '.join(names[:-1])} or {names[-1]}, not {value!r}")
-        return value
-
-    return Flag("|".join(names), description, check, **settings)
-
-
-def count(value: Any, name: str) -> int:
-    """A whole number above 0, such as ``1e6``."""
-    return whole(value, name, 1, MAX_SAMPLES)
-
-
-def _share(value: Any, name: str) -> float:
-    return number(value, name, 0, 1)
 
 
 def _interval_or_none(value: Any, name: str) -> tuple[float, float] | str:
@@ -122,28 +35,9 @@ def _mapping(value: Any, name: str) -> Mapping[str, Any]:
     return value
 
 
-DRAWS = choice(
-    get_args(Draws),
-    "How the calls share random numbers. Stratified saves most, and gives no guarantee.",
-    noun="draws",
-)
-ESTIMATOR = choice(
-    get_args(Estimator),
-    "How the policy is chosen. pessimistic distrusts rarely tried actions where counts are uneven.",
-    noun="the estimator",
-)
-
 _PARAMETERS, _READING, _LOG = "A model with parameters", "Reading the source", "Reading a log"
-_RANGE = tuple[float, float]
-
-
-_Options = TypeVar("_Options", bound=type)
-
-
-def short_signature(options: _Options) -> _Options:
-    """Keep a dataclass's annotations out of its signature in `help`: with their flags they fill screens."""
-    vars(options)["__init__"].__annotations__ = {}
-    return options
+_RANGE = partial(Flag, "LO HI", words=tuple[float, float])
+_ASSIGNMENTS = partial(Flag, check=_mapping, words=dict, group=_READING)
 
 
 @short_signature
@@ -232,20 +126,8 @@ class SourceOptions:
         None
     )
     start: Annotated[Any, Flag("LABEL|uniform|FILE", "Where episodes begin.")] = None
-    reward_range: Annotated[
-        Sequence[float] | None,
-        Flag("LO HI", "What one reward, or cost, can be.", interval, _RANGE, noun="the reward range"),
-    ] = None
-    return_range: Annotated[
-        Sequence[float] | Literal["none"] | None,
-        Flag(
-            "LO HI",
-            "What the return can be, from any state.",
-            _interval_or_none,
-            _RANGE,
-            noun="the return range",
-        ),
-    ] = None
+    reward_range: Annotated[Sequence[float] | None, _RANGE("What one reward, or cost, can be.", interval, noun="the reward range")] = None
+    return_range: Annotated[Sequence[float] | Literal["none"] | None, _RANGE("What the return can be, from any state.", _interval_or_none, noun="the return range")] = None
     actions: Annotated[
         TableSource | Sequence[tuple[Hashable, Hashable]] | None,
         Flag("all|logged|FILE", "The actions of each state. A file may add cost, min, max, pool."),
@@ -280,18 +162,7 @@ class SourceOptions:
         TableSource | None,
         Flag("FILE", "The parameters' true values; in compare, the model that judges a simulator."),
     ] = None
-    env_options: Annotated[
-        Mapping[str, Any] | None,
-        Flag(
-            "KEY=VALUE",
-            "For a gym: or built-in problem, as size=20.",
-            _mapping,
-            dict,
-            _READING,
-            "--env-option",
-            "env_options",
-        ),
-    ] = None
+    env_options: Annotated[Mapping[str, Any] | None, _ASSIGNMENTS("KEY=VALUE", "For a gym: or built-in problem, as size=20.", name="--env-option", noun="env_options")] = None
     live: Annotated[
         bool, Flag("", "Step a gym: environment, and leave its table unread.", group=_READING)
     ] = False
@@ -302,18 +173,7 @@ class SourceOptions:
     allow_fixed_seeds: Annotated[
         bool, Flag("", "The simulator seeds a generator alike in each call, on purpose.", group=_READING)
     ] = False
-    columns: Annotated[
-        Mapping[str, Any] | None,
-        Flag(
-            "FIELD=NAME",
-            "Your name for a column, as state=Age,Stage.",
-            _mapping,
-            dict,
-            _READING,
-            "--column",
-            "columns",
-        ),
-    ] = None
+    columns: Annotated[Mapping[str, Any] | None, _ASSIGNMENTS("FIELD=NAME", "Your name for a column, as state=Age,Stage.", name="--column", noun="columns")] = None
     rewards: Annotated[
         TableSource | None, Flag("FILE", "The rewards of a table with none.", group=_READING)
     ] = None
@@ -321,12 +181,7 @@ class SourceOptions:
         None
     )
     axes: Annotated[str | None, Flag("SAS|ASS", "The order of an .npz file's axes.", group=_READING)] = None
-    bins: Annotated[
-        Mapping[str, Any] | None,
-        Flag(
-            "COLUMN=N|EDGE,...", "Make states from a column of readings.", _mapping, dict, _LOG, noun="bins"
-        ),
-    ] = None
+    bins: Annotated[Mapping[str, Any] | None, _ASSIGNMENTS("COLUMN=N|EDGE,...", "Make states from a column of readings.", group=_LOG, noun="bins")] = None
     lagged: Annotated[
         str | Sequence[str] | None,
         Flag("action,reward", "These tell of the step that led to their row.", group=_LOG),
@@ -348,8 +203,7 @@ class SourceOptions:
     ] = False
 
     def __post_init__(self) -> None:
-        for key, flag in flags_of(SourceOptions).items():
-            object.__setattr__(self, key, flag.checked(getattr(self, key)))
+        check_fields(self, SourceOptions)
         if self.minimize and self.maximize:
             raise InputError("give --minimize or --maximize, not both")
 
@@ -374,13 +228,9 @@ class SourceOptions:
         """
         from expdesign.support.files import is_file
 
+        sampler = isinstance(self.sampler, str) and self.sampler.rpartition(":")[0]
         named = [self.start, self.actions, self.terminal, self.rewards, *listed(self.known)]
-        named += [
-            self.parameters,
-            self.truth,
-            isinstance(self.sampler, str) and self.sampler.rpartition(":")[0],
-        ]
-        named += (self.bins or {}).values()
+        named += [self.parameters, self.truth, sampler, *(self.bins or {}).values()]
         return [Path(value) for value in named if is_file(value)]
 
     def environment_options(self) -> dict[str, Any]:
@@ -402,49 +252,6 @@ class SourceOptions:
         )
 
 
-class StrategyChoices(TypedDict, total=False):
-    """The options that choose a strategy where none is named, and fill its fields. See `get_strategy`."""
-
-    trajectories: Annotated[
-        bool, Flag("", "States cannot be set: design a behaviour policy (designed-behavior).")
-    ]
-    behavior: Annotated[
-        Any,
-        Flag(
-            "POLICY",
-            "What behavior follows, and the baseline of a return floor: "
-            "random (the default), FILE, logged or egreedy:E.",
-        ),
-    ]
-    #: On the command line, this is the source's option.
-    episode_length: int | None
-    return_floor: Annotated[
-        float | None,
-        Flag(
-            "SHARE",
-            "Keep this share of the baseline's estimated return while logging.",
-            _share,
-            noun="the return floor",
-        ),
-    ]
-    flow_objective: Annotated[
-        Any,
-        choice(get_args(FlowObjective), "What designed-behavior works toward.", noun="the flow objective"),
-    ]
-    policies: Annotated[
-        Sequence[Any],
-        Flag(
-            "FILE",
-            "Design for measuring this policy's value. Repeat it for several.",
-            words=list[str],
-            name="--policy",
-        ),
-    ]
-    baseline: Annotated[
-        Any, Flag("FILE|logged|random", "The policy to improve on: is the new one better, and by how much?")
-    ]
-
-
 def combine(options: SourceOptions | None, changes: Mapping[str, Any]) -> SourceOptions:
     """`options` with `changes`, for the functions that take the fields as keywords too."""
     fields = [field.name for field in dataclasses.fields(SourceOptions)]
@@ -454,8 +261,12 @@ def combine(options: SourceOptions | None, changes: Mapping[str, Any]) -> Source
 
 
 def listed(value: Any) -> list[Any]:
-    """None, one thing or a list of things, as a list."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    """None, one thing or several, as a list. A table is one thing, in any form, and so is an open file."""
+    is_vector = getattr(value, "ndim", 0) == 1 and value.dtype.names is None
+    is_several = isinstance(value, list | tuple | range | Set | ValuesView | Iterator)
+    if is_vector or (is_several and not isinstance(value, io.IOBase)):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def literal(value: Any) -> Any:
