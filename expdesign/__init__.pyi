@@ -68,10 +68,10 @@ from .studies.features import compare_features as compare_features
 from .studies.features import feature_task as feature_task
 from .studies.inspection import Inspection as Inspection
 from .studies.inspection import inspect as inspect
-from .studies.lineup import CompareOptions as CompareOptions
 from .studies.outcome import RunResult as RunResult
 from .studies.run import run as run
 from .studies.study_file import read_study as read_study
 from .studies.value import value_of_information as value_of_information
 from .support.errors import ExpdesignError as ExpdesignError
 from .support.errors import InputError as InputError
+from .support.job_options import CompareOptions as CompareOptions

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from expdesign.collection import worker_count
 from expdesign.reporting import Page, versions
-from expdesign.studies.settings import checked, read_toml
+from expdesign.studies.study_file import checked, read_toml
 from expdesign.support.display import Progress, silent
 from expdesign.support.errors import InputError
 from expdesign.support.files import write_whole

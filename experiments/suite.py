@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from expdesign.model import MDP
-from expdesign.studies.settings import ProblemEntry, read_suite
+from expdesign.studies.study_file import ProblemEntry, read_suite
 from expdesign.support.errors import InputError
 
 FOLDER = Path(__file__).parent

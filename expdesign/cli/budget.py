@@ -13,30 +13,31 @@ from expdesign.cli.options import (
     ProblemOptions,
     Report,
     SamplingOptions,
-    amount,
     check_budget,
-    count,
     given_words,
     option,
     option_words,
+    parameter,
 )
 from expdesign.cli.outputs import Outputs
 from expdesign.cli.terminal import Answer, command_line
 from expdesign.support.errors import InputError
+from expdesign.support.flags import count
+from expdesign.support.job_options import BUDGET, EPSILON, PAIRS, PILOT, RUNS_EFFORT
 
 
 def budget(
     source: Annotated[str | None, Parameter(help=f"{SOURCES} Without one, give --pairs.")] = None,
     /,
     *,
-    epsilon: Annotated[float | None, option("E", "What does this regret take?", amount)] = None,
+    epsilon: Annotated[float | None, parameter(EPSILON, "What does this regret take?")] = None,
     budget: Annotated[
-        float | None, option("N", "What regret do these samples buy? Money where there are costs.", amount)
+        float | None, parameter(BUDGET, "What regret do these samples buy? Money where there are costs.")
     ] = None,
-    pilot: Annotated[float | None, option("N", "Draw an even pilot of this size first.", amount)] = None,
+    pilot: Annotated[float | None, parameter(PILOT)] = None,
     states: Annotated[int | None, option("S", "Without a source: the number of states.", count)] = None,
-    pairs: Annotated[int | None, option("J", "Without a source: the state-action pairs.", count)] = None,
-    effort: Annotated[float, option("X", "Simulate this many times as many runs (1).", amount)] = 1.0,
+    pairs: Annotated[int | None, parameter(PAIRS)] = None,
+    effort: Annotated[float, parameter(RUNS_EFFORT)] = 1.0,
     output: Annotated[str | None, option("curve.csv", "Write the curve of epsilon against budget.")] = None,
     samples: Annotated[str | None, option("samples.csv", "Write the pilot, and --data too.")] = None,
     report: Report = None,

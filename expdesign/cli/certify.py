@@ -6,11 +6,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.options import CommonOptions, Figures, ProblemOptions, Report, amount, option
+from expdesign.cli.options import CommonOptions, Figures, ProblemOptions, Report, option, parameter
 from expdesign.cli.outputs import Outputs
-from expdesign.cli.strategies import Baseline, Estimator, RequireGuarantee, read_baseline
+from expdesign.cli.strategies import Baseline, EstimatorOption, RequireGuarantee, read_baseline
 from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
+from expdesign.support.job_options import EPSILON
 
 ByState = Annotated[str | None, option("FILE", "Write each state's regret bound and value interval.")]
 
@@ -19,11 +20,11 @@ def certify(
     log: Annotated[str, Parameter(help="A log or a store; or any other SOURCE, with --data.")],
     /,
     *more: Annotated[str, Parameter(help="Further logs, as for --data.")],
-    epsilon: Annotated[float | None, option("E", "The regret to certify; 0 is optimality.", amount)] = None,
+    epsilon: Annotated[float | None, parameter(EPSILON, "The regret to certify; 0 is optimality.")] = None,
     policy: Annotated[str | None, option("FILE", "Evaluate this policy, not the data's best.")] = None,
     baseline: Baseline = None,
     require_guarantee: RequireGuarantee = False,
-    estimator: Estimator = "pessimistic",
+    estimator: EstimatorOption = "pessimistic",
     prespecified: Annotated[
         bool, Parameter(help="The policies in files were fixed without a look at these data.")
     ] = False,
@@ -35,8 +36,6 @@ def certify(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Give the best policy in a log, and guarantee how good it is."""
-    from expdesign.model.estimation import checked_estimator
-
     problem = problem.with_data(more)
     inputs = [*problem.files(log), policy, baseline]
     outputs = Outputs(inputs, output=output, by_state=by_state, report=report, figures=figures)
@@ -49,7 +48,7 @@ def certify(
         delta=common.risk,
         policy=None if policy is None else xd.read_policy(policy, counts.problem),
         baseline=read_baseline(baseline, counts.problem),
-        estimator=checked_estimator(estimator),
+        estimator=estimator,
         require_guarantee=require_guarantee,
         prespecified=prespecified,
         rng=common.seed,

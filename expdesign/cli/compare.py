@@ -18,70 +18,37 @@ from expdesign.cli.options import (
     Figures,
     ProblemOptions,
     Report,
-    Rounds,
-    amount,
     check_budget,
-    count,
     given_words,
     is_study,
     option,
-    several,
+    parameter,
+    with_flags,
 )
 from expdesign.cli.outputs import Outputs
-from expdesign.cli.strategies import STRATEGIES, Behavior, read_behavior, strategy_file
+from expdesign.cli.strategies import read_behavior, strategy_file
 from expdesign.cli.terminal import Answer
 from expdesign.support.display import harmless
 from expdesign.support.errors import InputError
+from expdesign.support.job_options import REPLICATES, CompareOptions
 
 if TYPE_CHECKING:
     from expdesign.reporting.screen import Screen
+
+    _Declared = CompareOptions  # Type checkers cannot see the fields that `with_flags` adds.
+else:
+    _Declared = object
 
 Format = Literal["text", "markdown", "latex", "csv"]
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions:
-    """The library's options of the same names. None leaves one to its default, or to the study's file."""
+@with_flags(CompareOptions)
+class StudyOptions(_Declared):
+    """The options of `compare`. None leaves one to its default, or to the study's file."""
 
-    strategies: Annotated[
-        list[str] | None, option("A,B", f"{STRATEGIES}.", several(lambda text, _: text))
-    ] = None
-    budgets: Annotated[list[float] | None, option("N,M", "What a run may spend.", several(amount))] = None
-    per_pair: Annotated[
-        list[float] | None,
-        option("N,M", "Budgets in samples a pair (10 to 1,000; on a simulator, 4 to 64).", several(amount)),
-    ] = None
-    replicates: Annotated[int | None, option("R", "Runs of each strategy at each budget.", count)] = None
-    draws: Annotated[
-        list[str] | None,
-        option(
-            "KIND,KIND",
-            "Any of stratified, common and independent, side by side.",
-            several(lambda text, _: text),
-        ),
-    ] = None
-    estimator: Annotated[
-        str | None, option("pessimistic|plug-in|lecture", "How each run chooses its policy (pessimistic).")
-    ] = None
-    baseline: Annotated[str | None, option("STRATEGY", "Measure savings over this one (uniform).")] = None
-    savings_by: Annotated[
-        str | None, option("baseline|strategy", "Whose budgets the savings are read at (the baseline's).")
-    ] = None
-    reference: Annotated[
-        int | None,
-        option("N", "Without --truth, judge a simulator by N free samples a pair.", count),
-    ] = None
-    until_certified: Annotated[
-        bool | None, Parameter(help="Count the samples until --epsilon is certified. A budget is then a cap.")
-    ] = None
-    epsilon: Annotated[
-        float | None, option("E", "The regret that is good enough (1% of a random policy's).", amount)
-    ] = None
-    rounds: Rounds = None
-    logged: Annotated[float | None, option("N", "Start each run from N steps of --behavior.", amount)] = None
-    behavior: Behavior = None
-    certificate: Annotated[bool | None, Parameter(help="Also measure each run's guarantee.")] = None
+    replicates: Annotated[int | None, parameter(REPLICATES)] = None
 
 
 def compare(
@@ -134,7 +101,7 @@ def _comparison(
         filed = xd.read_study(sources[0])
         if study.behavior is not None:
             options["behavior"] = _behavior(study.behavior, filed.problems())
-        return filed.run(jobs=common.jobs, progress=common.progress, overrides=options)
+        return filed.run(jobs=common.jobs, overrides=options)
     plain = dataclasses.replace(problem, truth=None)
     loaded = [plain.load(source) for source in sources or DEFAULT_PROBLEMS]
     models = [model for model, _ in loaded]
@@ -154,7 +121,7 @@ def _comparison(
         )
         options["truth"] = truth if Path(str(truth)).is_file() else xd.load(truth, declared)
     options["data"] = [counts for _, counts in loaded] if problem.data else None
-    return xd.compare(models, jobs=common.jobs, progress=common.progress, **options)
+    return xd.compare(models, jobs=common.jobs, **options)
 
 
 def _with_features(

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from cyclopts import Group, Parameter, Token
 
 from expdesign.cli.progress import ProgressDisplay
-from expdesign.support.errors import InputError, fraction, number, whole
-from expdesign.support.options import DRAWS, Checker, Draws, Flag, SourceOptions, count, flags_of
+from expdesign.support.errors import InputError, whole
+from expdesign.support.flags import COMMAS, Checker, Flag, count, flags_of
+from expdesign.support.job_options import DELTA, DRAWS, SCHEDULER, STORE, Draws
+from expdesign.support.options import SourceOptions
 
 if TYPE_CHECKING:
     from expdesign.collection import Simulator
@@ -27,39 +29,42 @@ _GROUPS = {
 
 def option(metavar: str, description: str, read: Checker | None = None) -> Parameter:
     """An option of the command line alone. Its value is text unless there is a way to `read` it."""
-    return Parameter(metavar=metavar, help=description, **(_converter(read) if read else {}))
+    return parameter(Flag(metavar, description, read))
 
 
-def parameter(flag: Flag) -> Parameter:
-    """The command line's form of an option that the library declares."""
-    settings: dict[str, Any] = {"help": flag.help, "metavar": flag.metavar, "name": flag.name}
-    if flag.check is not None and flag.words is str:
-        settings |= _converter(flag.check) | {"show_choices": False}
+def parameter(flag: Flag, description: str = "") -> Parameter:
+    """The command line's form of an option. A `description` says what it means to one command."""
+    settings: dict[str, Any] = {"help": description or flag.help, "metavar": flag.metavar, "name": flag.name}
+
+    def convert(_: type, tokens: Sequence[Token]) -> Any:
+        assert flag.check is not None
+        text = tokens[0].value
+        value = [part.strip() for part in text.split(",")] if flag.words is COMMAS else text
+        return flag.check(value, tokens[0].keyword or "the value")
+
+    if flag.check is not None and flag.words in (str, COMMAS):
+        settings |= {"converter": convert, "n_tokens": 1, "show_choices": False}
     settings["group"] = _GROUPS.get(flag.group)
     return Parameter(**{key: value for key, value in settings.items() if value not in (None, "")})
 
 
 def with_flags(options: type) -> Callable[[_Class], _Class]:
-    """Give a class, before it is made a dataclass, a field for each `Flag` of the library's `options`."""
+    """Give a class, before it is made a dataclass, a field for each `Flag` of the library's `options`.
+
+    Unless the class inherits a default, None stands for an option that was not given.
+    """
 
     def extended(cls: _Class) -> _Class:
         for key, flag in flags_of(options).items():
-            words = bool if not flag.metavar else list[str] if flag.words is dict else flag.words
+            words = bool if not flag.metavar else list[str] if flag.words in (dict, COMMAS) else flag.words
             if words is str and flag.check is not None:  # The check may make a number of the text.
                 words = str | float
             cls.__annotations__[key] = Annotated[words | None, parameter(flag)]
-            default = getattr(options, key, None)
+            default = getattr(cls, key, None)
             setattr(cls, key, dataclasses.field(default=default, metadata={"flag": flag.name}))
         return cls
 
     return extended
-
-
-def _converter(read: Checker) -> dict[str, Any]:
-    def convert(_: type, tokens: Sequence[Token]) -> Any:
-        return read(tokens[0].value, tokens[0].keyword or "the value")
-
-    return {"converter": convert, "n_tokens": 1}
 
 
 def _assigned(assignments: Iterable[str], flag: str) -> dict[str, str]:
@@ -71,16 +76,6 @@ def _assigned(assignments: Iterable[str], flag: str) -> dict[str, str]:
         if values.setdefault(key, value) != value:
             raise InputError(f"{flag} gives {key!r} twice: as {values[key]!r} and as {value!r}")
     return values
-
-
-def amount(text: str, name: str) -> float:
-    """A number that is not negative."""
-    return number(text, name, 0)
-
-
-def several(read: Checker) -> Checker:
-    """The reader of values between commas."""
-    return lambda text, name: [read(part.strip(), name) for part in text.split(",")]
 
 
 def check_budget(budget: float | None, problem: "Problem", flag: str) -> None:
@@ -128,8 +123,6 @@ SOURCES = (
 Source = Annotated[str, Parameter(help=SOURCES)]
 Report = Annotated[str | None, option("FILE.html", "Write a report as one self-contained page.")]
 Figures = Annotated[str | None, option("DIR", "Write the report's figures as PNG, SVG and PDF.")]
-DrawsOption = Annotated[Draws | None, parameter(DRAWS)]
-Rounds = Annotated[int | None, option("K", "Spend the budget in this many batches.", count)]
 
 _SAMPLING = Group("Sampling", sort_key=0)
 _COMMON = Group("Every command", sort_key=9)
@@ -202,11 +195,9 @@ def is_study(source: str) -> bool:
 class SamplingOptions:
     """How and where a simulator is called, and where its samples are kept."""
 
-    draws: DrawsOption = None
-    store: Annotated[
-        str | None, option("run.db", "Keep each sample as it arrives. The same command then resumes.")
-    ] = None
-    scheduler: Annotated[str | None, option("ADDRESS", "Call the simulator on a Dask cluster.")] = None
+    draws: Annotated[Draws | None, parameter(DRAWS)] = None
+    store: Annotated[str | None, parameter(STORE)] = None
+    scheduler: Annotated[str | None, parameter(SCHEDULER)] = None
 
     def keywords(self, common: "CommonOptions") -> dict[str, Any]:
         """These options, with the workers, the seed and the progress, as the library's runs take them."""
@@ -218,7 +209,7 @@ class SamplingOptions:
 class CommonOptions:
     """What every command takes, as its parameter ``common``."""
 
-    delta: Annotated[float | None, option("D", "The chance that a guarantee fails (0.05).", fraction)] = None
+    delta: Annotated[float | None, parameter(DELTA)] = None
     seed: Annotated[int | None, option("N", "The same seed gives the same result.", _seed)] = None
     jobs: Annotated[int | None, option("N", "Processes; -1 is one a core.", _jobs)] = None
     json: Annotated[bool, Parameter(help="Print one JSON object, and nothing else.")] = False

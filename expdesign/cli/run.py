@@ -13,31 +13,29 @@ from expdesign.cli.options import (
     Figures,
     ProblemOptions,
     Report,
-    Rounds,
     SamplingOptions,
     Source,
-    amount,
     check_budget,
     option,
+    parameter,
 )
 from expdesign.cli.outputs import Outputs
-from expdesign.cli.strategies import Estimator, RequireGuarantee, StrategyOptions
+from expdesign.cli.strategies import EstimatorOption, RequireGuarantee, StrategyOptions
 from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
+from expdesign.support.job_options import BUDGET, EPSILON, ROUNDS
 
 
 def run(
     source: Source,
     /,
     *,
-    budget: Annotated[
-        float | None, option("N", "Samples to draw; money where there are costs.", amount)
-    ] = None,
-    epsilon: Annotated[float | None, option("E", "Stop once this regret is guaranteed.", amount)] = None,
-    rounds: Rounds = None,
+    budget: Annotated[float | None, parameter(BUDGET)] = None,
+    epsilon: Annotated[float | None, parameter(EPSILON)] = None,
+    rounds: Annotated[int | None, parameter(ROUNDS)] = None,
     design: StrategyOptions = StrategyOptions(),
     require_guarantee: RequireGuarantee = False,
-    estimator: Estimator = "pessimistic",
+    estimator: EstimatorOption = "pessimistic",
     output: Annotated[str | None, option("policy.csv", "Write the recommended policy.")] = None,
     samples: Annotated[str | None, option("samples.csv", "Write all samples, those of --data too.")] = None,
     by_state: ByState = None,
@@ -49,8 +47,6 @@ def run(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Design and collect by rounds, then give the policy and its guarantee."""
-    from expdesign.model.estimation import checked_estimator
-
     inputs = [*problem.files(source), *design.files(), *linear.files()]
     files = {"output": output, "samples": samples, "by_state": by_state, "store": sampling.store}
     outputs = Outputs(inputs, **files, report=report, figures=figures)
@@ -69,7 +65,7 @@ def run(
         epsilon=epsilon,
         data=in_hand,
         rounds=rounds,
-        estimator=checked_estimator(estimator),
+        estimator=estimator,
         require_guarantee=require_guarantee,
         delta=common.risk,
         episode_length=problem.episode_length,

@@ -8,17 +8,18 @@ from cyclopts import Parameter
 
 import expdesign as xd
 from expdesign.cli.options import option, parameter, with_flags
-from expdesign.support.options import ESTIMATOR, StrategyChoices, flags_of
+from expdesign.support.flags import flags_of
+from expdesign.support.job_options import (
+    ESTIMATOR,
+    REQUIRE_GUARANTEE,
+    STRATEGY_NAMES,
+    Estimator,
+    StrategyChoices,
+)
 
-STRATEGIES = "Such as uniform, maximin or behavior (a wrong name lists all), or your own file.py:function"
-
-
-Behavior = Annotated[str | None, parameter(flags_of(StrategyChoices)["behavior"])]
 Baseline = Annotated[str | None, parameter(flags_of(StrategyChoices)["baseline"])]
-Estimator = Annotated[str, parameter(ESTIMATOR)]
-RequireGuarantee = Annotated[
-    bool, Parameter(help="Keep the baseline unless the improvement is guaranteed, not just likely.")
-]
+EstimatorOption = Annotated[Estimator, parameter(ESTIMATOR)]
+RequireGuarantee = Annotated[bool, parameter(REQUIRE_GUARANTEE)]
 
 
 @Parameter(name="*")
@@ -29,7 +30,7 @@ class StrategyOptions:
 
     strategy: Annotated[
         str | None,
-        option("NAME", f"{STRATEGIES}. By default variance-weighted; with --epsilon, certificate."),
+        option("NAME", f"{STRATEGY_NAMES}. By default variance-weighted; with --epsilon, certificate."),
     ] = None
 
     @property

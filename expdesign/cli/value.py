@@ -5,10 +5,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.options import CommonOptions, Figures, ProblemOptions, Report, amount, option
+from expdesign.cli.options import CommonOptions, Figures, ProblemOptions, Report, option, parameter
 from expdesign.cli.outputs import Outputs
 from expdesign.cli.terminal import Answer
 from expdesign.support.errors import InputError
+from expdesign.support.job_options import BUDGET, DRAWS_EFFORT, POPULATION, SETUP_COST
 
 
 def value(
@@ -16,14 +17,12 @@ def value(
     /,
     *,
     budget: Annotated[
-        float | None, option("B", "The most to spend: money where there are costs, else samples.", amount)
+        float | None, parameter(BUDGET, "The most to spend: money where there are costs, else samples.")
     ] = None,
     plan: Annotated[str | None, option("FILE", "Judge this study: parameter, samples.")] = None,
-    population: Annotated[
-        float | None, option("N", "How often the decision will be made. Asks for the net benefit.", amount)
-    ] = None,
-    setup_cost: Annotated[float, option("X", "The cost of collecting anything at all.", amount)] = 0.0,
-    effort: Annotated[float, option("X", "Simulate this many times as many draws (1).", amount)] = 1.0,
+    population: Annotated[float | None, parameter(POPULATION)] = None,
+    setup_cost: Annotated[float, parameter(SETUP_COST)] = 0.0,
+    effort: Annotated[float, parameter(DRAWS_EFFORT)] = 1.0,
     output: Annotated[str | None, option("plan.csv", "Write the study's plan.")] = None,
     report: Report = None,
     figures: Figures = None,

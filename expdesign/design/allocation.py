@@ -18,7 +18,7 @@ from expdesign.model import MDP, Counts, Problem
 from expdesign.model.scenarios import Draws, checked_draws
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
-from expdesign.support.options import StrategyChoices
+from expdesign.support.job_options import StrategyChoices
 from expdesign.support.streams import Seed, as_stream
 
 #: A rehearsal has no noise to react to, so it needs no smaller steps than this.

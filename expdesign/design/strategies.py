@@ -29,7 +29,8 @@ from expdesign.model import MDP, Counts, Policy, Problem
 from expdesign.model.estimation import baseline_policy
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
-from expdesign.support.options import StrategyChoices, flags_of
+from expdesign.support.flags import flags_of
+from expdesign.support.job_options import StrategyChoices
 
 StrategyLike: TypeAlias = str | Strategy | DesignFunction
 

@@ -21,7 +21,7 @@ from expdesign.model.prior import PRIOR, Prior
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
-from expdesign.support.options import ESTIMATOR, Estimator
+from expdesign.support.job_options import ESTIMATOR, Estimator
 from expdesign.support.streams import Stream
 
 #: Counts are even where no pair would lose this share of the full penalty.

@@ -8,7 +8,7 @@ import numpy as np
 from expdesign.model.outcomes import Outcomes
 from expdesign.support.arrays import Floats, Ints
 from expdesign.support.errors import InputError
-from expdesign.support.options import DRAWS, Draws
+from expdesign.support.job_options import DRAWS, Draws
 
 #: The sequence of a log whose ``draw`` column is the user's own.
 OWN_SEQUENCE = "own"

@@ -97,6 +97,16 @@ class ProblemFacts:
         return [f"{self.name}: {sentence}" for sentence in found]
 
 
+def on_parameters(is_left_to_priors: bool) -> tuple[str, ...]:
+    """What a comparison on a model with parameters assumes."""
+    drawn = "Each replicate draws the true parameters from their priors (--truth fixes them)."
+    by_pair = (
+        "Pair-by-pair samples each pair at the price of its cheapest parameter, "
+        "with no priors or data in hand."
+    )
+    return (drawn, by_pair) if is_left_to_priors else (by_pair,)
+
+
 def cost_of_calls(name: str, calls: float, reference: int, pairs: int) -> str:
     """What a simulator is about to be asked: `calls` for the runs, and a `reference` of each pair."""
     runs = f"The runs will call {name} up to {calls:,.0f} times."

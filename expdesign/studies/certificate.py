@@ -19,7 +19,8 @@ from expdesign.reporting.answers import Answers, assumptions
 from expdesign.reporting.runs import certificate_page
 from expdesign.reporting.screen import Screen
 from expdesign.studies.top_up import TopUps
-from expdesign.support.errors import InputError, fraction, number
+from expdesign.support.errors import InputError
+from expdesign.support.job_options import DELTA, EPSILON
 from expdesign.support.streams import Seed, as_stream
 
 #: How many pairs `to_dict` lists, the most sensitive first.
@@ -187,7 +188,7 @@ def certify(
         raise InputError(
             f"certify needs data (Counts), not {type(counts).__name__}: `run` samples and certifies"
         )
-    epsilon, delta = None if epsilon is None else number(epsilon, "epsilon", 0), fraction(delta, "delta")
+    epsilon, delta = EPSILON.checked(epsilon), DELTA.required(delta)
     counts, estimator = counts.assuming_markov() if assume_markov else counts, checked_estimator(estimator)
     if require_guarantee and baseline is None:
         raise InputError("--require-guarantee is about the improvement on a baseline: give --baseline")

@@ -27,11 +27,11 @@ from expdesign.studies.lineup import (
 )
 from expdesign.studies.trials import Replicates, Subject, run_replicates
 from expdesign.studies.truth import Truth, is_left_to_priors, matched, of_reference, reference_part
-from expdesign.support.progress import Progress, in_order, report, reporting_to
-from expdesign.support.options import listed
-from expdesign.support.job_options import CompareOptions, REPLICATES, REFERENCE_PARTS
-from expdesign.support.errors import InputError, whole
+from expdesign.support.errors import InputError
+from expdesign.support.job_options import REFERENCE_PARTS, REPLICATES, CompareOptions
 from expdesign.support.limits import MAX_RUNS, refuse_above
+from expdesign.support.options import listed
+from expdesign.support.progress import Progress, in_order, report, reporting_to
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: Given a function and its tasks, gives the position and the result of each task, in any order.
@@ -173,7 +173,9 @@ def _entries(
             if truth is not None and source.problem.parameters:
                 source, truth = load(source, truth=truth), None  # type: ignore[assignment]
             truth = None if truth is None else matched(_model(truth, source.problem), source.problem)
-        entries.append(_Entry(name, source, truth, REPLICATES.checked(size) or lineup.defaults.replicates, log))
+        entries.append(
+            _Entry(name, source, truth, REPLICATES.checked(size) or lineup.defaults.replicates, log)
+        )
     return entries
 
 

@@ -20,12 +20,13 @@ from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS, TABLES, Findings
 from expdesign.reporting.heat_map import plot_samples
 from expdesign.reporting.screen import Screen
 from expdesign.studies.intervals import summarise
-from expdesign.studies.lineup import ComparedProblem, CompareOptions, baseline_among
+from expdesign.studies.lineup import ComparedProblem, baseline_among
 from expdesign.studies.savings import savings, savings_until_certified
 from expdesign.support.arrays import Floats
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, check_output, write_table, write_whole
+from expdesign.support.job_options import CompareOptions
 from expdesign.support.streams import Stream
 
 if TYPE_CHECKING:

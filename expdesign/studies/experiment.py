@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from expdesign.support.job_options import DELTA, EPSILON, ESTIMATOR, ROUNDS
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -21,8 +20,9 @@ from expdesign.model.estimation import baseline_policy, checked_estimator
 from expdesign.model.policy import PolicyLike
 from expdesign.model.scenarios import Draws, checked_draws
 from expdesign.studies.outcome import Round, RunResult, Stop
-from expdesign.support.errors import InputError, fraction, number, whole
-from expdesign.support.limits import MAX_ROUNDS, MAX_SAMPLES, MAX_STEPS, refuse_above
+from expdesign.support.errors import InputError
+from expdesign.support.job_options import DELTA, EPSILON, ROUNDS
+from expdesign.support.limits import MAX_SAMPLES, MAX_STEPS, refuse_above
 from expdesign.support.streams import Seed, as_stream
 
 #: The history keeps each round's data up to this many distinct outcomes.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -14,15 +14,14 @@ from expdesign.design import Strategy, StrategyLike, get_strategy
 from expdesign.design.programs import checked_budget
 from expdesign.design.strategies import Behavior, Maximin, Uniform, default_strategy
 from expdesign.model import MDP, Counts
-from expdesign.model.estimation import Estimator, checked_estimator
 from expdesign.model.scenarios import checked_draws
 from expdesign.reporting.comparisons import EPSILON_SHARE, MEAN_OVER_PROBLEMS, ProblemFacts
 from expdesign.studies.trials import FreshLog, Method, Subject, SubjectTrial, TabularTrial, Trial
 from expdesign.studies.truth import Truth, default_size
-from expdesign.support.errors import InputError, fraction, number, whole
-from expdesign.support.limits import MAX_BUDGETS, MAX_SAMPLES, MAX_STEPS, refuse_above
+from expdesign.support.errors import InputError, whole
+from expdesign.support.job_options import ESTIMATOR, REFERENCE_PARTS, ROUNDS, CompareOptions
+from expdesign.support.limits import MAX_SAMPLES, MAX_STEPS, refuse_above
 from expdesign.support.options import listed
-from expdesign.support.job_options import CompareOptions, ESTIMATOR, ROUNDS, REFERENCE_PARTS
 
 Compared: TypeAlias = MDP | Simulator | Subject
 #: A strategy, or a mapping with one under ``strategy`` and its own ``draws``, ``estimator`` or ``rounds``.
@@ -204,7 +203,7 @@ class Lineup:
         names = list(options.strategies or subject.strategies)
         if unknown := [name for name in names if name not in subject.strategies]:
             choices = ", ".join(subject.strategies)
-            raise InputError(f"{subject.name} has no strategy {unknname!r}: choose from {choices}")
+            raise InputError(f"{subject.name} has no strategy {unknown[0]!r}: choose from {choices}")
         budgets = tuple(float(whole(level, "a budget", 1)) for level in self.levels)
         return {str(name): SubjectTrial(subject, str(name), budgets) for name in names}
 

@@ -144,7 +144,9 @@ def run(
 
 def experiment_on(source: MDP | Simulator, **options: Any) -> Experiment:
     """The `Experiment` that `run` carries out on `source`."""
-    return Experiment(source.problem, **options) if isinstance(source, MDP) else _SimulatorRun(source, **options)
+    return (
+        Experiment(source.problem, **options) if isinstance(source, MDP) else _SimulatorRun(source, **options)
+    )
 
 
 class _SimulatorRun(Experiment):

@@ -3,36 +3,23 @@
 import dataclasses
 import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
-
-from expdesign.collection import Simulator
-from expdesign.model import MDP, Counts
-from expdesign.sources import SourceOptions, load, source_files
-from expdesign.support.errors import InputError
-
-
-from expdesign.support.job_options import CompareOptions
-from expdesign.support.progress import Progress
-import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, create_model
 
 from expdesign.collection import Simulator
-from expdesign.model import MDP, Policy
-from expdesign.sources import read_log, read_policy, source_files
+from expdesign.model import MDP, Counts, Policy
+from expdesign.sources import SourceOptions, load, read_log, read_policy, source_files
 from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
 from expdesign.studies.lineup import Compared
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, is_file
+from expdesign.support.job_options import CompareOptions
+from expdesign.support.progress import Progress
 from expdesign.support.streams import Stream
 
 _Method = str | dict[str, Any]
@@ -97,8 +84,6 @@ class ProblemEntry(_keys_of(SourceOptions)):  # type: ignore[misc]
         own = {"source", "optional", *["truth"] * (self.judge is not None)}
         given = {key: getattr(self, key) for key in self.model_fields_set - own}
         return SourceOptions(**{key: _with_paths(value, folder) for key, value in given.items()})
-
-
 
 
 class CompareSettings(StudySettings, _keys_of(CompareOptions)):  # type: ignore[misc]

@@ -20,7 +20,8 @@ from expdesign.sources.plans import read_plan
 from expdesign.studies.top_up import Forecast, forecast, next_plan
 from expdesign.support.arrays import Floats
 from expdesign.support.display import Progress, in_stages, silent
-from expdesign.support.errors import InputError, number
+from expdesign.support.errors import InputError
+from expdesign.support.job_options import BUDGET, DRAWS_EFFORT, POPULATION, SETUP_COST
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.options import combine
 from expdesign.support.streams import Seed, Stream, as_stream
@@ -118,9 +119,8 @@ def value_of_information(
     """
     if budget is not None and plan is not None:
         raise InputError("give --budget to have a study planned, or --plan to have one judged, not both")
-    budget = None if budget is None else number(budget, "the budget", 0)
-    population = None if population is None else number(population, "the population", 0, 1e15)
-    setup_cost, effort = number(setup_cost, "the set-up cost", 0), number(effort, "the effort", 0.01, 64)
+    budget, population = BUDGET.checked(budget), POPULATION.checked(population)
+    setup_cost, effort = SETUP_COST.required(setup_cost), DRAWS_EFFORT.required(effort)
     loaded, counts = load_with_data(getattr(source, "counts", source), data, combine(options, fields))
     problem, stream = counts.problem, as_stream(rng)
     problem.gamma  # noqa: B018 - asks for a missing discount before any work

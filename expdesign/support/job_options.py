@@ -44,7 +44,9 @@ REPLICATES = Flag("R", "Runs of each strategy at each budget.", count, noun="the
 
 # Of `plan_budget`.
 PILOT = Flag("N", "Draw an even pilot of this size first.", amount, noun="the pilot")
-PAIRS = Flag("J", "Without a source: the state-action pairs.", partial(whole, low=1), noun="the number of pairs")
+PAIRS = Flag(
+    "J", "Without a source: the state-action pairs.", partial(whole, low=1), noun="the number of pairs"
+)
 RUNS_EFFORT = Flag(
     "X", "Simulate this many times as many runs (1).", partial(number, low=0.01, high=1e4), noun="the effort"
 )
@@ -177,7 +179,9 @@ class CompareOptions:
     ] = None
     draws: Annotated[
         str | Sequence[str] | None,
-        Flag("KIND,KIND", "Any of stratified, common and independent, side by side.", _kinds_of_draws, COMMAS),
+        Flag(
+            "KIND,KIND", "Any of stratified, common and independent, side by side.", _kinds_of_draws, COMMAS
+        ),
     ] = None
     estimator: Annotated[Estimator, ESTIMATOR] = "pessimistic"
     rounds: Annotated[int | None, ROUNDS] = None
@@ -192,7 +196,8 @@ class CompareOptions:
     savings_at: Sequence[float] | None = None
     saving_of: str = "regret"
     epsilon: Annotated[
-        float | None, dataclasses.replace(EPSILON, help="The regret that is good enough (1% of a random policy's).")
+        float | None,
+        dataclasses.replace(EPSILON, help="The regret that is good enough (1% of a random policy's)."),
     ] = None
     #: On the command line, this is an option of every command.
     delta: float = 0.05
@@ -201,7 +206,8 @@ class CompareOptions:
     ] = False
     certificate: Annotated[bool, Flag("", "Also measure each run's guarantee.")] = False
     logged: Annotated[
-        float | None, Flag("N", "Start each run from N steps of --behavior.", amount, noun="the size of the log")
+        float | None,
+        Flag("N", "Start each run from N steps of --behavior.", amount, noun="the size of the log"),
     ] = None
     reference: Annotated[
         int | None,

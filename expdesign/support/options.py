@@ -126,8 +126,13 @@ class SourceOptions:
         None
     )
     start: Annotated[Any, Flag("LABEL|uniform|FILE", "Where episodes begin.")] = None
-    reward_range: Annotated[Sequence[float] | None, _RANGE("What one reward, or cost, can be.", interval, noun="the reward range")] = None
-    return_range: Annotated[Sequence[float] | Literal["none"] | None, _RANGE("What the return can be, from any state.", _interval_or_none, noun="the return range")] = None
+    reward_range: Annotated[
+        Sequence[float] | None, _RANGE("What one reward, or cost, can be.", interval, noun="the reward range")
+    ] = None
+    return_range: Annotated[
+        Sequence[float] | Literal["none"] | None,
+        _RANGE("What the return can be, from any state.", _interval_or_none, noun="the return range"),
+    ] = None
     actions: Annotated[
         TableSource | Sequence[tuple[Hashable, Hashable]] | None,
         Flag("all|logged|FILE", "The actions of each state. A file may add cost, min, max, pool."),
@@ -162,7 +167,15 @@ class SourceOptions:
         TableSource | None,
         Flag("FILE", "The parameters' true values; in compare, the model that judges a simulator."),
     ] = None
-    env_options: Annotated[Mapping[str, Any] | None, _ASSIGNMENTS("KEY=VALUE", "For a gym: or built-in problem, as size=20.", name="--env-option", noun="env_options")] = None
+    env_options: Annotated[
+        Mapping[str, Any] | None,
+        _ASSIGNMENTS(
+            "KEY=VALUE",
+            "For a gym: or built-in problem, as size=20.",
+            name="--env-option",
+            noun="env_options",
+        ),
+    ] = None
     live: Annotated[
         bool, Flag("", "Step a gym: environment, and leave its table unread.", group=_READING)
     ] = False
@@ -173,7 +186,12 @@ class SourceOptions:
     allow_fixed_seeds: Annotated[
         bool, Flag("", "The simulator seeds a generator alike in each call, on purpose.", group=_READING)
     ] = False
-    columns: Annotated[Mapping[str, Any] | None, _ASSIGNMENTS("FIELD=NAME", "Your name for a column, as state=Age,Stage.", name="--column", noun="columns")] = None
+    columns: Annotated[
+        Mapping[str, Any] | None,
+        _ASSIGNMENTS(
+            "FIELD=NAME", "Your name for a column, as state=Age,Stage.", name="--column", noun="columns"
+        ),
+    ] = None
     rewards: Annotated[
         TableSource | None, Flag("FILE", "The rewards of a table with none.", group=_READING)
     ] = None
@@ -181,7 +199,10 @@ class SourceOptions:
         None
     )
     axes: Annotated[str | None, Flag("SAS|ASS", "The order of an .npz file's axes.", group=_READING)] = None
-    bins: Annotated[Mapping[str, Any] | None, _ASSIGNMENTS("COLUMN=N|EDGE,...", "Make states from a column of readings.", group=_LOG, noun="bins")] = None
+    bins: Annotated[
+        Mapping[str, Any] | None,
+        _ASSIGNMENTS("COLUMN=N|EDGE,...", "Make states from a column of readings.", group=_LOG, noun="bins"),
+    ] = None
     lagged: Annotated[
         str | Sequence[str] | None,
         Flag("action,reward", "These tell of the step that led to their row.", group=_LOG),

@@ -31,6 +31,12 @@ def tracked(task: str, items: Iterable[_Item], total: int | None = None) -> Iter
         report(task, done, total)
 
 
+def in_order(task: str, finished: Iterable[tuple[int, _Item]], total: int) -> list[_Item]:
+    """The `total` results that come as (position, result) in any order, with a `report` after each."""
+    results = dict(tracked(task, finished, total))
+    return [results[position] for position in range(total)]
+
+
 @contextlib.contextmanager
 def reporting_to(progress: Progress | None) -> Iterator[None]:
     """Within the block, `progress` is the listener. None keeps the present one."""

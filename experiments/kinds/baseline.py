@@ -10,7 +10,7 @@ import expdesign as xd
 from examples.pumps import world
 from expdesign.reporting import Table
 from expdesign.studies.intervals import mean_interval, share_interval
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments import jobs
 from experiments.kinds.likely_regret import source_and_model

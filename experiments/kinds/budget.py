@@ -12,7 +12,7 @@ from expdesign.reporting.budgets import STRATEGIES
 from expdesign.studies.budget import plan_budget
 from expdesign.studies.intervals import median_interval, share_interval
 from expdesign.studies.run import run
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.support.streams import Stream
 from experiments.lab import Lab
 from experiments.suite import problem

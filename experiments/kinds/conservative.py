@@ -12,7 +12,7 @@ from expdesign.reporting import Table
 from expdesign.studies.experiment import Experiment
 from expdesign.studies.intervals import mean_interval
 from expdesign.studies.savings import budget_to_reach
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments.kinds.trajectories import budget_grid, ratio
 from experiments.lab import Lab

@@ -8,7 +8,7 @@ from expdesign.reporting import Table
 from expdesign.studies.compare import compare
 from expdesign.studies.intervals import summarise
 from expdesign.studies.savings import MEAN_OVER_PROBLEMS, savings
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from experiments.lab import Lab
 from experiments.simulators import simulator, truth
 

@@ -7,7 +7,7 @@ from expdesign.model import MDP, Policy, estimate
 from expdesign.reporting import Table
 from expdesign.reporting.text import Interval
 from expdesign.studies.run import run
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.support.streams import Stream
 from experiments.lab import Lab
 from experiments.suite import problem

@@ -9,7 +9,7 @@ from expdesign.collection import Collector
 from expdesign.design import Strategy, get_strategy
 from expdesign.model import Policy, estimate
 from expdesign.studies.experiment import Experiment
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from experiments.kinds.savings import saving_tables
 from experiments.lab import Lab
 from experiments.suite import problem

@@ -10,7 +10,7 @@ from expdesign.reporting import Table
 from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
 from expdesign.studies.features import FeatureTrials, feature_task
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments.lab import Lab
 

@@ -21,7 +21,7 @@ from expdesign.studies.compare import compare
 from expdesign.studies.experiment import Experiment
 from expdesign.studies.intervals import geometric_mean, median_interval
 from expdesign.studies.run import run
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.limits import MAX_SAMPLES
 from expdesign.support.streams import Stream
 from experiments.lab import Lab

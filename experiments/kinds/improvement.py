@@ -13,7 +13,7 @@ from expdesign.model import MDP, Counts, Policy
 from expdesign.reporting import Table
 from expdesign.studies.certificate import certify
 from expdesign.studies.intervals import median_interval
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.support.streams import Stream
 from experiments.lab import Lab
 from experiments.suite import problem

@@ -10,7 +10,7 @@ from expdesign.model import MDP, estimate
 from expdesign.reporting import Table
 from expdesign.studies.intervals import mean_interval, share_interval
 from expdesign.studies.run import run
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments import jobs, suite
 from experiments.lab import Lab

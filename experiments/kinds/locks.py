@@ -5,7 +5,7 @@ import pandas as pd
 from expdesign.reporting import Chart, Table
 from expdesign.reporting.plots import plot_curves
 from expdesign.sources import load
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from experiments.kinds.trajectories import LOGGERS, steps_to_reach
 from experiments.lab import Lab
 

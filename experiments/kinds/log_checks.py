@@ -11,7 +11,7 @@ from expdesign.model import MDP
 from expdesign.reporting import Table
 from expdesign.sources import read_log
 from expdesign.studies.intervals import share_interval
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.support.errors import InputError
 from expdesign.support.streams import Stream
 from experiments.lab import Lab

@@ -12,7 +12,7 @@ from expdesign.studies.compare import compare
 from expdesign.studies.intervals import summarise
 from expdesign.studies.run import run
 from expdesign.studies.savings import savings
-from expdesign.studies.settings import Strict, StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from experiments.lab import Lab
 
 BASELINE = "unrolled, variance-weighted"

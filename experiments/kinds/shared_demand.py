@@ -12,7 +12,7 @@ from expdesign.bounds import regret_bound
 from expdesign.design.protocol import CHECK_GROWTH
 from expdesign.reporting import Table
 from expdesign.studies.intervals import median_interval
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.support.limits import MAX_SAMPLES
 from expdesign.support.streams import Stream
 from experiments.lab import Lab

@@ -9,7 +9,7 @@ from expdesign.design import allocate
 from expdesign.model import UNKNOWN_ACTION, Counts
 from expdesign.reporting import Table
 from expdesign.studies.intervals import share_interval
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.support.streams import Stream
 from experiments.lab import Lab
 from experiments.nasty_models import Case, nasty_case

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from expdesign.reporting import Table
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from experiments.benchmarks import collecting, scaling, solvers
 from experiments.lab import Lab
 

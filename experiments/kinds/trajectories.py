@@ -13,7 +13,7 @@ from expdesign.studies.intervals import median_interval
 from expdesign.studies.outcome import Stop
 from expdesign.studies.run import run
 from expdesign.studies.savings import Bounded, budget_to_reach
-from expdesign.studies.settings import ProblemEntry, Strict, StudySettings
+from expdesign.studies.study_file import ProblemEntry, Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments import suite
 from experiments.lab import Lab

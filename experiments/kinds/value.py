@@ -10,7 +10,7 @@ import pandas as pd
 import expdesign as xd
 from expdesign.reporting import Table
 from expdesign.studies.intervals import mean_interval
-from expdesign.studies.settings import StudySettings
+from expdesign.studies.study_file import StudySettings
 from expdesign.studies.top_up import expected_gain, next_plan
 from expdesign.support.streams import Stream
 from experiments import jobs

@@ -12,7 +12,8 @@ from helpers import ROOT
 import expdesign as xd
 from expdesign.cli.app import build_app
 from expdesign.cli.options import SamplingOptions, given_words
-from expdesign.support.options import StrategyChoices, flags_of
+from expdesign.support.flags import flags_of
+from expdesign.support.job_options import StrategyChoices
 
 FLAGS = flags_of(xd.SourceOptions)
 #: For each option with a check: a wrong value as it is typed and in Python, then a right one.

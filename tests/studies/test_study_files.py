@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import expdesign as xd
-from expdesign.studies.settings import ProblemEntry, checked, read_toml
-from expdesign.studies.study_file import CompareSettings
+from expdesign.studies.study_file import CompareSettings, ProblemEntry, checked, read_toml
 from experiments import running, suite
 from experiments.lab import Lab
 

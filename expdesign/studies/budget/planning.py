@@ -13,7 +13,7 @@ from expdesign.design import allocate
 from expdesign.design.planning import region_of
 from expdesign.design.programs import checked_budget
 from expdesign.model import MDP, Counts, Problem
-from expdesign.model.scenarios import Draws, checked_draws
+from expdesign.model.scenarios import Draws
 from expdesign.studies.budget import forecasts
 from expdesign.studies.budget.answers import WorstCase
 from expdesign.studies.budget.pilots import FEW_SAMPLES
@@ -21,12 +21,12 @@ from expdesign.studies.budget.result import BudgetPlan
 from expdesign.studies.budget.search import Search
 from expdesign.studies.run import run
 from expdesign.support.display import Progress, silent
-from expdesign.support.errors import InputError, fraction, interval, number, typed_discount, whole
+from expdesign.support.errors import InputError, interval, typed_discount, whole
+from expdesign.support.job_options import DELTA, DRAWS, EPSILON, PAIRS, PILOT, RUNS_EFFORT
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: After a pilot that is too thin, bring every pair to this many samples, or to this many times the fewest.
 _FIRST_SAMPLES, _FIRST_GROWTH = 50, 4
-_MOST_EFFORT = 1e4
 
 
 def plan_budget(
@@ -102,8 +102,8 @@ def plan_budget(
     """
     if (epsilon is None) == (budget is None):
         raise InputError("give either an epsilon to reach or a budget to spend (--epsilon or --budget)")
-    epsilon, delta = None if epsilon is None else number(epsilon, "epsilon", 0), fraction(delta, "delta")
-    draws = None if draws is None else checked_draws(draws)
+    epsilon, delta = EPSILON.checked(epsilon), DELTA.required(delta)
+    draws, pilot = DRAWS.checked(draws), PILOT.checked(pilot)
     if pilot is None and (store or scheduler):
         raise InputError("a store and a scheduler serve the pilot: give it a budget (--pilot)")
     if source is None:
@@ -118,7 +118,7 @@ def plan_budget(
         epsilon=epsilon,
         budget=None if budget is None else checked_budget(budget, data.problem.costs),
         delta=delta,
-        effort=number(effort, "the effort", 0.01, _MOST_EFFORT),
+        effort=RUNS_EFFORT.required(effort),
         jobs=worker_count(jobs),
         stream=as_stream(0 if rng is None else rng),
         progress=progress,
@@ -238,7 +238,7 @@ def _from_sizes(
     low, high = interval((0.0, 1.0) if reward_range is None else reward_range, "the reward range")
     budget = None if budget is None else whole(budget, "without costs, the budget")
     formula = WorstCase(
-        pairs=whole(pairs, "the number of pairs", 1),
+        pairs=PAIRS.required(pairs),
         discount=typed_discount(discount),
         width=max(high, 0.0) - min(low, 0.0),
         delta=delta,
