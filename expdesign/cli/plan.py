@@ -12,19 +12,20 @@ import expdesign as xd
 from expdesign.cli.features import FeatureOptions, plan_with_features, refuse_unused
 from expdesign.cli.options import (
     CommonOptions,
-    DrawsOption,
     ProblemOptions,
     Source,
-    amount,
     check_budget,
     given_words,
     option,
     option_words,
+    parameter,
 )
 from expdesign.cli.outputs import Outputs, unused_name
 from expdesign.cli.strategies import StrategyOptions, strategy_file
 from expdesign.cli.terminal import Answer, command_line
 from expdesign.support.errors import InputError
+from expdesign.support.flags import amount
+from expdesign.support.job_options import BUDGET, DRAWS, EPSILON, Draws
 
 if TYPE_CHECKING:
     from expdesign.model.scenarios import Draws
@@ -36,9 +37,9 @@ if TYPE_CHECKING:
 class AimOptions:
     """What a plan is for, and its limits."""
 
-    budget: Annotated[float, option("N", "Samples to plan; money where there are costs.", amount)]
-    epsilon: Annotated[float | None, option("E", "Work toward a guarantee of this regret.", amount)] = None
-    draws: DrawsOption = None
+    budget: Annotated[float, parameter(BUDGET, "Samples to plan; money where there are costs.")]
+    epsilon: Annotated[float | None, parameter(EPSILON, "Work toward a guarantee of this regret.")] = None
+    draws: Annotated[Draws | None, parameter(DRAWS)] = None
     group_budget: Annotated[
         list[tuple[str, float]] | None,
         option("STATES N", "Spend at most N in these states: labels between commas, or a file. Repeatable."),

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,24 @@ def test_a_strategy_option_has_one_check(cli, key, value):
 def test_the_sampling_options_are_keywords():
     for function in (xd.run, xd.collect, xd.plan_budget, xd.fit_policy):
         assert set(vars(SamplingOptions())) <= set(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize(
+    ("command", "function", "key", "value"),
+    [
+        ("run --budget 9", partial(xd.run, budget=9), "rounds", "1e5"),
+        ("budget --epsilon 1", partial(xd.plan_budget, epsilon=1), "effort", "0.001"),
+        ("value", xd.value_of_information, "population", "1e16"),
+        ("compare", xd.compare, "reference", "4"),
+        ("compare", xd.compare, "per_pair", "-1"),
+        ("compare", xd.compare, "savings_by", "me"),
+    ],
+)
+def test_an_option_of_a_job_has_one_check(cli, command, function, key, value):
+    with pytest.raises(xd.InputError) as refusal:
+        function(xd.load("riverswim"), **{key: value})
+    cause, flag = str(refusal.value).partition(" must ")[2], "--" + key.replace("_", "-")
+    assert f"{flag} must {cause}" in " ".join(cli.refuses(command, "riverswim", f"{flag}={value}").split())
 
 
 def test_a_run_goes_round_a_trap_at_discount_1(cli):
