@@ -56,9 +56,9 @@ def with_flags(options: type) -> Callable[[_Class], _Class]:
 
     def extended(cls: _Class) -> _Class:
         for key, flag in flags_of(options).items():
-            words = bool if not flag.metavar else list[str] if flag.words in (dict, COMMAS) else flag.words
-            if words is str and flag.check is not None:  # The check may make a number of the text.
-                words = str | float
+            words = bool if not flag.metavar else list[str] if flag.words is dict else flag.words
+            if flag.check is not None:  # The check may make numbers of the text.
+                words = {str: str | float, COMMAS: list[str | float]}.get(words, words)
             cls.__annotations__[key] = Annotated[words | None, parameter(flag)]
             default = getattr(cls, key, None)
             setattr(cls, key, dataclasses.field(default=default, metadata={"flag": flag.name}))

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias, runtime_checkab
 
 from expdesign.support.errors import InputError, interval, typed_discount, typed_periods
 from expdesign.support.flags import Flag, check_fields, choice, count, short_signature
+from expdesign.support.flags import flags_of as flags_of
 
 
 @runtime_checkable

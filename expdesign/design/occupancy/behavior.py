@@ -21,7 +21,8 @@ from expdesign.model.estimation import baseline_policy
 from expdesign.model.solving import optimise, policy_occupancy
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError, number
-from expdesign.support.options import StrategyChoices, flags_of
+from expdesign.support.flags import flags_of
+from expdesign.support.job_options import StrategyChoices
 
 
 @for_rewards
