@@ -29,6 +29,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
 
+from expdesign.bounds.optimism import best_against, finite_values
 from expdesign.model import MDP, Outcomes, Policy, Posterior
 from expdesign.model.posterior import nearly_undiscounted
 from expdesign.model.unseen import as_declared
@@ -116,7 +117,10 @@ class StressTests:
 
         extremes = [one._replace(prior=1.0) for one in self._extremes if one.kind == "declared"]
         stressed = self._models(extremes if declared else self._extremes, promise, n, self._tries)
-        return max((one.regret(policy) for one in tracked("stress tests", stressed)), default=0.0)
+        regrets = (
+            best_against(one, finite_values(one, policy))[1] for one in tracked("stress tests", stressed)
+        )
+        return max(map(problem.overall, regrets), default=0.0)
 
     def difference(self, policy: Policy, baseline: Policy) -> tuple[float, float]:
         """How far an unseen outcome could lower, and raise, the value of `policy` less that of `baseline`."""

@@ -14,7 +14,7 @@ import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
 
 from expdesign.bounds.extremes import LEVEL, StressTests
-from expdesign.bounds.optimism import Selection, finite_values
+from expdesign.bounds.optimism import Selection, best_against, finite_values
 from expdesign.model import MDP, Counts, Estimator, Policy, Posterior, estimate
 from expdesign.model.prior import PRIOR, Prior
 from expdesign.support.arrays import Floats
@@ -260,15 +260,10 @@ class _Analysis:
         may_be_thin = self._posterior.unseen_mass.max() > self._prior.thin_share
         for model in _models(self._posterior, self._twenties, self._stream.child("models")):
             own = finite_values(model, self._policy)
-            tolerance = _TOLERANCE * max(np.abs(own).max(), np.abs(model.rewards).max())
-            is_solved = problem.gamma == 1 and problem.periods is None
-            best = (
-                model.solve() if is_solved else model.optimise(model.rewards, guess=own, tolerance=tolerance)
-            )
+            best, losses = best_against(model, own)
             if may_be_thin and len(unseen) < max(2 * self._twenties - 1, 5):
                 unseen.append(self._unseen_share(model.occupancy(best.policy)))
-            losses = best.values - own
-            regrets.append(np.where(losses > 2 * tolerance, losses, 0.0))
+            regrets.append(losses)
             theirs = own if self._baseline is None else finite_values(model, self._baseline)
             values.append([problem.at_start(own), problem.at_start(theirs)])
         ours, others = np.clip(values, *problem.value_range()).T

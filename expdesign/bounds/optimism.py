@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from expdesign.model import MDP, Estimate, Outcomes, Policy, Posterior, estimate
+from expdesign.model import MDP, Estimate, Outcomes, Policy, Posterior, Solution, estimate
 from expdesign.model.endings import EndlessError
 from expdesign.model.posterior import nearly_undiscounted, shrunk
 from expdesign.support.arrays import Floats
@@ -16,6 +16,8 @@ _FOLDS = 5
 _SETTLED = 3.0
 #: A lead of about this many standard errors is more than luck.
 _CLEAR = 2.0
+#: The accuracy of regrets in resampled models, as a share of their values.
+_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,3 +142,14 @@ def finite_values(model: MDP, policy: Policy) -> Floats:
     if np.isfinite(values).all():
         return values
     return np.where(np.isfinite(values), values, nearly_undiscounted(model).evaluate(policy))
+
+
+def best_against(model: MDP, values: Floats) -> tuple[Solution, Floats]:
+    """The solution of `model`, found from a policy's `values`, and that policy's regret in each state."""
+    tolerance = _TOLERANCE * max(np.abs(values).max(), np.abs(model.rewards).max())
+    if model.problem.gamma == 1 and model.problem.periods is None:
+        best = model.solve()
+    else:
+        best = model.optimise(model.rewards, guess=values, tolerance=tolerance)
+    losses = best.values - values
+    return best, np.where(losses > 2 * tolerance, losses, 0.0)

@@ -95,7 +95,7 @@ def eliminate(
     ending: Floats,
     discount: float,
     x: Floats,
-    transposed: bool | np.bool_,
+    transposed: bool,
     flow: Floats,
 ) -> None:
     """Replace `x` by (I − γP)⁻¹·`x`, or its transpose's, where state s takes the row ``rows[s]`` of P.

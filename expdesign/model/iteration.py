@@ -28,14 +28,19 @@ def iterate(
     size, room = len(guess), len(transitions.next_state)
     values, rows = guess.copy(), np.zeros(size, np.int64)
     scratch: tuple[Any, ...] = (
-        *(np.empty(size), np.empty(size), np.empty(size, np.int64)),
+        *(np.empty(size), np.empty(size), np.full(size, -1)),
         *(np.zeros(size + 1, np.uint32), np.zeros(size, np.uint32)),
         *(np.empty(room, np.uint32), np.empty(room)),
-        scratch_for(size if size <= DENSE_STATES else 0),
     )
     # From values of 0, the first step comes out the same with empty rows, and is spared a pass over P.
     read = transitions.offsets if np.count_nonzero(guess) else np.zeros(len(transitions.offsets), np.uint32)
-    error = _iterate(*transitions, rewards, discount, tolerance, sweeps, values, rows, read, *scratch)
+    given = (*transitions, rewards, discount, tolerance)
+    error, sweeps = _iterate(*given, sweeps, False, values, rows, read, *scratch)
+    # Elimination is called from here, since the kernel would take much longer to compile with it inside.
+    while error == -1:
+        values = rewards[rows]
+        eliminate(rows, *transitions[1:], discount, values, False, scratch_for(size))
+        error, sweeps = _iterate(*given, sweeps, True, values, rows, transitions.offsets, *scratch)
     return values, rows, error
 
 
@@ -109,6 +114,7 @@ def _iterate(
     discount: float,
     tolerance: float,
     sweeps: int,
+    resumed: bool,
     answer: Floats,
     rows: Ints,
     read: Indices,
@@ -119,22 +125,25 @@ def _iterate(
     last: Indices,
     own_state: Indices,
     own_chance: Floats,
-    dense: Floats,
-) -> float:
-    """Improve `answer` and fill `rows`, and return the error. The arrays after `read` are scratch."""
+) -> tuple[float, int]:
+    """Improve `answer` and fill `rows`. Return the error, and the sweeps that are left.
+
+    An error of −1 asks for the exact values of `rows`, and to be `resumed` from those. The arrays after
+    `read` are scratch.
+    """
     values, size, reach = answer, len(answer), discount / (1 - discount)
     ends = False
     # The greedy rows are copied side by side, where sweeps read them fastest: state s has first[s]:last[s],
     # with room for its longest row.
     for s in range(size):
-        copied[s], longest = -1, np.int64(0)
+        longest = np.int64(0)
         for j in range(state_offsets[s], state_offsets[s + 1]):
             ends |= ending[j] > 0
             longest = max(longest, np.int64(offsets[j + 1] - offsets[j]))
         first[s + 1] = first[s] + longest
     # Plain sweeps shrink the span at the chain's mixing rate, which is fast on well-connected models.
     # Where they are slow, or the end pins the span to 0, sweeps in place carry values further.
-    in_place = ends
+    in_place = ends or resumed
     while True:
         low, high = _improve(state_offsets, read, state, chance, rewards, discount, values, spare, rows)
         values, spare, read = spare, values, offsets
@@ -144,7 +153,7 @@ def _iterate(
         if reach * (high - low) <= tolerance or sweeps <= 0:
             for s in range(size):
                 answer[s] = values[s] + (0.0 if ends else reach * (low + high) / 2)
-            return reach * (high - low)
+            return reach * (high - low), sweeps
 
         # Plain sweeps do not notice a constant, and one this large would keep the span from its goal.
         if not in_place and _ROUNDING * abs(values[0]) * reach > tolerance:
@@ -184,12 +193,8 @@ def _iterate(
             if span <= goal or sweeps <= 0:
                 break
         if can_eliminate and not changed and span > goal:
-            sweeps -= 2 * _SWEEPS_PER_POLICY
-            for s in range(size):
-                values[s] = rewards[rows[s]]
-            # A literal False would be compiled as a version of its own.
-            eliminate(rows, offsets, state, chance, ending, discount, values, np.bool_(False), dense)
-        elif slow > _SWEEPS_PER_POLICY // 2:
+            return -1.0, sweeps - 2 * _SWEEPS_PER_POLICY
+        if slow > _SWEEPS_PER_POLICY // 2:
             in_place = True
             for s in range(size):
                 values[s], copied[s] = values[s] + reach * low, -1

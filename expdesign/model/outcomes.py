@@ -62,15 +62,11 @@ class Outcomes(NamedTuple):
 
     def pair_sum(self, values: Floats) -> Floats:
         """For each pair, the sum of `values` over its outcomes."""
-        sums = np.zeros(len(self.offsets) - 1)
-        _segment_sum(self.offsets, values, sums)
-        return sums
+        return segment_sums(self.offsets, values)
 
     def reweighted(self, weight: Floats) -> "Outcomes":
         """The same outcomes with other weights, less those whose weight is 0."""
-        kept = self._blank(len(weight))
-        _drop_empty(self.offsets, self.next_state, self.reward, weight, *kept)
-        return kept._trimmed()
+        return Outcomes(*self[:3], weight).merged(Outcomes.empty(len(self.offsets) - 1), above=0.0)
 
     def scaled(self, factors: Floats | Bools) -> "Outcomes":
         """The same outcomes, with each pair's weights multiplied by its entry of `factors`."""
@@ -90,7 +86,7 @@ class Outcomes(NamedTuple):
     def normalised(self) -> "Outcomes":
         """The same outcomes with weights that sum to 1 for each pair that has any."""
         shares = np.empty(len(self.weight))
-        _shares(self.offsets, self.weight, shares)
+        _sum_segments(self.offsets, self.weight, shares, True)
         return Outcomes(self.offsets, self.next_state, self.reward, shares)
 
     def negated(self) -> "Outcomes":
@@ -98,11 +94,13 @@ class Outcomes(NamedTuple):
         n_pairs = len(self.offsets) - 1
         return Outcomes.gather(n_pairs, self.pairs(), self.next_state, -self.reward, self.weight)
 
-    def merged(self, other: "Outcomes") -> "Outcomes":
-        """The outcomes of both, with the weights of equal ones added."""
-        both = self._blank(len(self.weight) + len(other.weight))
-        _merge(*self, *other, *both)
-        return both._trimmed()
+    def merged(self, other: "Outcomes", *, above: float = -np.inf) -> "Outcomes":
+        """The outcomes of both, with the weights of equal ones added, where that sum is `above` a limit."""
+        room, offsets = len(self.weight) + len(other.weight), np.zeros(len(self.offsets), np.int64)
+        states, rewards, weights = np.empty(room, np.int64), np.empty(room), np.empty(room)
+        _merge(*self, *other, above, offsets, states, rewards, weights)
+        size = offsets[-1]
+        return Outcomes(offsets, states[:size], rewards[:size], weights[:size])
 
     def moments(self, values: Floats, discount: float) -> tuple[Floats, Floats]:
         """The mean and the variance of X = R + γ·v(S′) for each pair, with v(end) = 0; 0 without outcomes."""
@@ -110,53 +108,26 @@ class Outcomes(NamedTuple):
         _moments(*self, np.append(discount * values, 0.0), means, variances)
         return means, variances
 
-    def _blank(self, room: int) -> "Outcomes":
-        """Arrays for as many pairs and up to `room` outcomes, for a kernel to fill."""
-        offsets = np.zeros(len(self.offsets), np.int64)
-        return Outcomes(offsets, np.empty(room, np.int64), np.empty(room), np.empty(room))
 
-    def _trimmed(self) -> "Outcomes":
-        size = self.offsets[-1]
-        return Outcomes(self.offsets, self.next_state[:size], self.reward[:size], self.weight[:size])
+def segment_sums(offsets: Ints, values: Floats) -> Floats:
+    """The sum of each ``values[offsets[j]:offsets[j + 1]]``."""
+    sums = np.empty(len(offsets) - 1)
+    _sum_segments(offsets, values, sums, False)
+    return sums
 
 
 @kernel
-def _segment_sum(offsets: Ints, values: Floats, sums: Floats) -> None:
-    for j in range(len(sums)):
+def _sum_segments(offsets: Ints, values: Floats, out: Floats, as_shares: bool) -> None:
+    """Fill `out` with the sum of each segment, or with each value's share of that sum."""
+    for j in range(len(offsets) - 1):
         total = 0.0
         for k in range(offsets[j], offsets[j + 1]):
             total += values[k]
-        sums[j] = total
-
-
-@kernel
-def _shares(offsets: Ints, weight: Floats, shares: Floats) -> None:
-    for j in range(len(offsets) - 1):
-        total = 0.0
-        for k in range(offsets[j], offsets[j + 1]):
-            total += weight[k]
-        for k in range(offsets[j], offsets[j + 1]):
-            shares[k] = weight[k] / total
-
-
-@kernel
-def _drop_empty(
-    offsets: Ints,
-    state: Ints,
-    reward: Floats,
-    weight: Floats,
-    ends: Ints,
-    states: Ints,
-    rewards: Floats,
-    weights: Floats,
-) -> None:
-    size = 0
-    for j in range(len(offsets) - 1):
-        for k in range(offsets[j], offsets[j + 1]):
-            if weight[k] > 0:
-                states[size], rewards[size], weights[size] = state[k], reward[k], weight[k]
-                size += 1
-        ends[j + 1] = size
+        if as_shares:
+            for k in range(offsets[j], offsets[j + 1]):
+                out[k] = values[k] / total
+        else:
+            out[j] = total
 
 
 @kernel
@@ -169,6 +140,7 @@ def _merge(
     state_b: Ints,
     reward_b: Floats,
     weight_b: Floats,
+    above: float,
     ends: Ints,
     states: Ints,
     rewards: Floats,
@@ -192,7 +164,7 @@ def _merge(
                 states[size], rewards[size] = state_b[b], reward_b[b]
                 weights[size] += weight_b[b]
                 b += 1
-            size += 1
+            size += weights[size] > above
         ends[j] = size
 
 
@@ -217,5 +189,6 @@ def _moments(
             shift += weight[k] * (reward[k] + future[state[k]] - origin)
         means[j] = origin + shift / total
         for k in range(offsets[j], offsets[j + 1]):
-            spread += weight[k] * (reward[k] + future[state[k]] - means[j]) ** 2
+            error = reward[k] + future[state[k]] - means[j]
+            spread += weight[k] * (error * error)
         variances[j] = spread / total

@@ -6,7 +6,7 @@ import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
 from numpy.typing import NDArray
 
-from expdesign.model.outcomes import Outcomes
+from expdesign.model.outcomes import Outcomes, segment_sums
 from expdesign.support.arrays import Floats, Ints, kernel, light_kernel
 
 #: Unsigned, so that compiled loops index without checking for negative positions.
@@ -73,9 +73,7 @@ class Transitions(NamedTuple):
 
 def average(state_offsets: Ints, policy: Floats, values: Floats) -> Floats:
     """For each state, the mean of its rows' `values` under `policy`. A row never taken may be infinite."""
-    means = np.zeros(len(state_offsets) - 1)
-    _average(state_offsets, policy, values, means)
-    return means
+    return segment_sums(state_offsets, policy * np.where(policy > 0, values, 0.0))
 
 
 @kernel
@@ -109,14 +107,6 @@ def _expect(offsets: Indices, state: Indices, chance: Floats, values: Floats, me
         for k in range(offsets[j], offsets[j + 1]):
             total += chance[k] * values[state[k]]
         means[j] = total
-
-
-@kernel
-def _average(state_offsets: Ints, policy: Floats, values: Floats, means: Floats) -> None:
-    for s in range(len(means)):
-        for j in range(state_offsets[s], state_offsets[s + 1]):
-            if policy[j] > 0:
-                means[s] += policy[j] * values[j]
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import counts_of, random_mdp
 
-from expdesign.model import Counts, Policy, Problem, estimate
+from expdesign.model import Counts, Outcomes, Policy, Problem, estimate
 from expdesign.support.errors import InputError
 
 
@@ -64,3 +64,11 @@ def test_a_range_of_returns_does_not_outlive_its_discount():
     mdp = random_mdp(0, discount=0.5, return_range=(-2, 2))
     assert mdp.replace(start=0).problem.return_range == (-2, 2)
     assert mdp.replace(discount=0.9).problem.return_range is None
+
+
+def test_merging_keeps_differences_and_reweighting_drops_zeros():
+    ours = Outcomes.gather(2, [0, 0, 1], [0, 1, 1], [0.0, 1.0, 2.0], [1.0, 2.0, 3.0])
+    theirs = Outcomes.gather(2, [0, 1, 1], [1, 0, 1], [1.0, 5.0, 2.0], [2.0, 4.0, 1.0])
+    assert ours.merged(theirs._replace(weight=-theirs.weight)).weight.tolist() == [1, 0, -4, 2]
+    kept = ours.reweighted(np.array([0.0, 7.0, 0.0]))
+    assert [part.tolist() for part in kept] == [[0, 1, 1], [1], [1.0], [7.0]]
