@@ -26,13 +26,14 @@ from expdesign.support.display import (
     briefly,
     confidence,
     counted,
+    digits_to_show,
     rounded,
     rounded_up,
 )
 
 QUESTIONS = ("What to do", "How much better?", "How sure?", "Collect more?")
 
-#: How many of the units that hold the guarantee up are named.
+#: How many of the units that the guarantee needs most are named.
 _NAMED = 5
 #: With fewer expected steps than this, a figure a step would only repeat the total.
 _FEW_STEPS = 1.5
@@ -101,7 +102,8 @@ class Answers:
         if found.evidence == "guaranteed":
             return "Use the new policy: it is guaranteed better than the baseline."
         if gain.high is not None and gain.high < 0:
-            return f"Keep the baseline: the new policy is worse, by at least {_down(-gain.high)}."
+            loss = rounded(-gain.high, DIGITS, decimal.ROUND_FLOOR)
+            return f"Keep the baseline: the new policy is worse, by at least {loss}."
         if found.recommended is found.policy:
             return "Use the new policy: it is likely better than the baseline, though not guaranteed."
         if found.evidence == "likely":
@@ -135,27 +137,27 @@ class Answers:
         value, error = self.found.likely.value, self.found.likely.value_error
         whose = "The policy's" if self.found.improvement is None else "The new policy's"
         if value is None or error is None:
-            return f"{whose} {self._value_name} is too thin to estimate."
+            return f"The data are too thin to estimate {whose.lower()} {self._value_name}."
         figure = self.figure(value, digits=_digits(value, error))
-        return f"{whose} likely {self._value_name} is {figure}, give or take {_about(error)}."
+        return f"{whose} likely {self._value_name} is {figure}, give or take {rounded(error, 2)}."
 
-    def regret(self) -> list[str]:
+    def regret(self) -> str:
         """The estimates of the regret, and its true value where that is known."""
         likely, sentences = self.found.likely, []
         if self.found.regret_bound == 0:
             pass
         elif likely.regret is None or likely.limit is None:
-            sentences += ["The regret is too thin to estimate: too much rests on what has not been tried."]
+            sentences += ["The data are too thin to estimate the regret: too much has not been tried."]
         else:
-            regret, limit = self.figure(likely.regret, digits=2), _about(likely.limit)
+            regret, limit = self.figure(likely.regret, digits=2), rounded(likely.limit, 2)
             sentences += [f"The likely regret (the loss against the best policy) is {regret},"]
             sentences += [f"with a 95% limit of {limit}."]
-            if likely.extreme is not None and likely.extreme > likely.limit:
-                rare = f"An unseen {self.problem.payoff} at an end of the declared range"
-                sentences += [f"{rare} could make it {_about(likely.extreme)}."]
+            if (extreme := rounded(max(likely.extreme or 0.0, likely.limit), 2)) != limit:
+                rare = f"A {self.problem.payoff} not seen yet, at an end of the declared range,"
+                sentences += [f"{rare} could make it {extreme}."]
         if self.true_regret is not None:
-            sentences += [f"The true regret, in the known model, is {_about(self.true_regret, 3)}."]
-        return sentences
+            sentences += [f"The true regret, in the known model, is {rounded(self.true_regret)}."]
+        return " ".join(sentences)
 
     def guarantee(self, *, full: bool = False) -> str:
         """What is guaranteed, or why nothing is. Bounds that say nothing are left out, unless `full`."""
@@ -180,7 +182,7 @@ class Answers:
         if gain is not None and found.epsilon is not None:  # Without a baseline, the verdict says so.
             opening = f"{'Certified' if found.certified else 'Not certified'} at {self._epsilon}. "
         if not bounds:
-            return f"{opening}No guarantee yet: the bound still says nothing."
+            return f"{opening}No guarantee yet: these data prove no useful bound."
         return f"{opening}Guaranteed with {confidence(found.delta)} confidence: {'; '.join(bounds)}."
 
     @property
@@ -222,10 +224,11 @@ class Answers:
         price = at_a_cost(cost, samples, ",")
         gains = f"about {self.figure(gain, digits=2)}"
         if gain <= 2 * error and found.likely.regret is None:
-            return f"Yes, to learn how good the other actions are. The gain is too thin to forecast.{aim}"
+            return f"Yes, to learn how good the other actions are. The gain cannot be forecast yet.{aim}"
         if gain <= 2 * error:
             gains = f"under {self.figure(gain + 2 * error, digits=2)}" if error > 0 else "next to nothing"
-        return f"A further {counted(samples, 'sample')}{price} would gain {gains}, by a forecast.{aim}"
+        verb = "is" if samples == 1 else "are"
+        return f"A further {counted(samples, 'sample')}{price} {verb} forecast to gain {gains}.{aim}"
 
     def screen(self, *footer: str) -> Screen:
         """The answer to each of `QUESTIONS`, with the policy under the first."""
@@ -244,20 +247,20 @@ class Answers:
         better = self.improvement() or "Name what you do now with --baseline, to compare."
         worth = [better, self.value()] if self.found.improvement else [self.value(), better]
         yield paragraph(QUESTIONS[1], *worth, rest="  ")
-        first, *others = filter(None, [" ".join(self.regret()), self.guarantee()])
+        first, *others = filter(None, [self.regret(), self.guarantee()])
         indented = (paragraph(text, first="  ", rest="  ") for text in others)
         yield "\n".join([paragraph(QUESTIONS[2], first, rest="  "), *indented])
         yield paragraph(QUESTIONS[3], self.more(), rest="  ")
 
     def _details(self) -> Iterator[str]:
         yield table("The policy", self.policy.to_frame(), most=1000, rest=WRITES_ALL)
-        yield bullets("Method:", filter(None, [" ".join(self.method()), self.guarantee(full=True)]))
-        yield bullets("The guarantee is held up most by:", self.least_known())
+        yield bullets("Method:", filter(None, [self.method(), self.guarantee(full=True)]))
+        yield bullets("The guarantee most needs samples of:", self.least_known())
         yield bullets("Against the assumptions:", self.found.counts.violations)
         yield bullets("Assumptions:", assumptions(self.found))
 
     def least_known(self) -> list[str]:
-        """The units whose lack of samples holds the guarantee up most, with their shares of it."""
+        """The units to whose samples the regret bound is most sensitive, with their shares of it."""
         rows, lines = self.found.blame, []
         for row in rows.head(_NAMED).to_dict("records"):
             if "parameter" in row:
@@ -265,28 +268,28 @@ class Answers:
             else:
                 action = "its actions unknown" if pd.isna(row["action"]) else f"action {str(row['action'])!r}"
                 unit = f"state {str(row['state'])!r}, {action}"
-            lines.append(f"{unit}: {counted(row['samples'], 'sample')}, {_about(100 * row['share'])}%")
+            lines.append(f"{unit}: {counted(row['samples'], 'sample')}, {rounded(100 * row['share'], 2)}%")
         return lines + [f"and {len(rows) - _NAMED:,} more"] * (len(rows) > _NAMED)
 
-    def method(self) -> list[str]:
+    def method(self) -> str:
         """What the figures mean, and how they were made."""
         found, problem = self.found, self.problem
         span = f"over {counted(problem.periods, 'period')}" if problem.periods else "over all future steps"
         sentences = [f"Totals are expected sums {span}, with a discount of {problem.gamma:.6g} a step."]
         if self.has_steps:
-            steps = _about(found.steps, 3)
-            sentences += [f"A figure a step is the total over the {steps} steps to expect, discounted alike."]
+            steps = f"{rounded(found.steps)}, the expected number of steps, discounted alike"
+            sentences += [f"A figure a step is the total divided by {steps}."]
         sentences += ["Likely figures are estimates, from models that fit the data, and not guarantees."]
         if not (found.prespecified or problem.parameters):
-            sentences += ["They allow for the policy's having been picked on the same data."]
-        return sentences
+            sentences += ["They take into account that the same data picked the policy."]
+        return " ".join(sentences)
 
     def figure(self, *totals: float, digits: int = 3) -> str:
         """A total or an interval, and what it comes to a step: ``1,410 to 3,060 (28.2 to 61.2 a step)``."""
-        text = " to ".join(_about(total, digits) for total in totals)
+        text = " to ".join(rounded(total, digits) for total in totals)
         if not self.has_steps or not any(totals):
             return text
-        each = (_about(total / self.found.steps, min(digits, DIGITS)) for total in totals)
+        each = (rounded(total / self.found.steps, min(digits, DIGITS)) for total in totals)
         return f"{text} ({' to '.join(each)} a step)"
 
     def brief(self) -> str:
@@ -398,13 +401,4 @@ def between(low: float, high: float) -> str:
 
 def _digits(value: float, spread: float) -> int:
     """Enough digits of `value` to show two of `spread`."""
-    needed = decimal.Decimal(value).adjusted() - decimal.Decimal(spread).adjusted() + 2
-    return min(max(needed, DIGITS), 10) if spread > 0 else DIGITS
-
-
-def _about(value: float, digits: int = 2) -> str:
-    return rounded(value, digits, decimal.ROUND_HALF_EVEN)
-
-
-def _down(value: float) -> str:
-    return rounded(value, DIGITS, decimal.ROUND_FLOOR)
+    return min(max(digits_to_show(value, spread) + 1, DIGITS), 10) if spread > 0 else DIGITS

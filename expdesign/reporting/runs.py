@@ -125,7 +125,7 @@ def _improvement(answers: Answers) -> Iterator[Part]:
 
 
 def _certainty(answers: Answers, rounds: pd.DataFrame) -> Iterator[Part]:
-    yield from (" ".join(answers.regret()), answers.guarantee())
+    yield from (answers.regret(), answers.guarantee())
     if len(rounds) and rounds.filter(_CURVES).count().max() > 1:
         note = "What each round's policy was estimated to lose. A triangle on the edge is 0 or ∞."
         draw = partial(plot_rounds, answers, rounds)
@@ -151,7 +151,7 @@ def _top_ups(answers: Answers) -> Iterator[Part]:
 
 def _method(answers: Answers, rounds: pd.DataFrame, story: str) -> Iterator[Part]:
     problem, n = answers.problem, answers.found.counts.n
-    yield from (story, " ".join(answers.method()))
+    yield from (story, answers.method())
     yield "" if (full := answers.guarantee(full=True)) == answers.guarantee() else full
     if not problem.parameters:
         yield samples_chart("samples", "Where the samples went", problem, n)
