@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from expdesign.reporting.charts import Chart
+from expdesign.reporting.charts import Chart, plot_curves
 from expdesign.reporting.comparisons import Findings
 from expdesign.reporting.heat_map import samples_chart
-from expdesign.reporting.plots import plot_curves
 from expdesign.support.arrays import Floats
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from expdesign.model import UNKNOWN_ACTION, Problem
-from expdesign.reporting.charts import Chart, axes_or_new
-from expdesign.reporting.plots import label_log_axis
+from expdesign.reporting.charts import Chart, axes_or_new, label_log_axis, log_range, plot_bars
 from expdesign.reporting.text import figure_text
 from expdesign.support.arrays import Floats
 
@@ -24,17 +23,16 @@ _CHARACTERS_ACROSS = 130
 
 def samples_chart(name: str, title: str, problem: Problem, samples: Floats) -> Chart:
     """`plot_samples` as a figure, as tall as its rows need."""
+
+    def draw(ax: "Axes") -> None:
+        plot_samples(problem, samples, ax=ax, title=title)
+
     if problem.parameters:
-        return Chart(name, title, lambda ax: plot_samples(problem, samples, ax=ax, title=title))
+        return Chart(name, title, draw)
     by_pair = _by_pair(problem, samples)
     rows = len(_strips(problem, by_pair) if _fits_strips(problem) else _in_reading_order(by_pair)[0])
-    return Chart(
-        name,
-        title,
-        lambda ax: plot_samples(problem, samples, ax=ax, title=title),
-        note="Red: no sample. White: no such pair.",
-        size=(10.5, min(1.2 + 0.16 * rows, 6.0)),
-    )
+    note = "Red: no sample. White: no such pair."
+    return Chart(name, title, draw, note=note, size=(10.5, min(1.2 + 0.16 * rows, 6.0)))
 
 
 def _by_pair(problem: Problem, samples: Floats) -> Floats:
@@ -54,9 +52,7 @@ def plot_samples(problem: Problem, samples: Floats, *, ax: "Axes | None" = None,
 
     ax = axes_or_new(ax)
     if problem.parameters:
-        most = np.argsort(samples, kind="stable")[-20:]
-        ax.barh(range(len(most)), samples[most], color="#0072b2", height=0.6)
-        ax.set_yticks(range(len(most)), [figure_text(problem.parameters.names[k], 30) for k in most])
+        plot_bars(ax, dict(zip(problem.parameters.names, samples, strict=True)))
         ax.set(title=figure_text(title), xlabel="samples")
         return ax
     samples = np.where(problem.pair_action == UNKNOWN_ACTION, np.nan, _by_pair(problem, samples))
@@ -66,12 +62,14 @@ def plot_samples(problem: Problem, samples: Floats, *, ax: "Axes | None" = None,
     else:
         cells, pooled = _in_reading_order(samples)
         _label_rows(ax, problem, cells.shape, pooled)
-    drawn = cells[cells > 0]
-    low, high = (drawn.min(), drawn.max()) if drawn.size else (1.0, 1.0)
-    scale = LogNorm(*((low, high) if high > 2 * low else (low / 1.5, high * 1.5)))
+    low, high = log_range(cells)
     colours = colormaps["viridis"].with_extremes(under="#e0584b", bad="white")
     image = ax.imshow(
-        np.where(cells == 0, low / 10, cells), colours, scale, aspect="auto", interpolation="none"
+        np.where(cells == 0, low / 10, cells),
+        colours,
+        LogNorm(low, high),
+        aspect="auto",
+        interpolation="none",
     )
     bar = ax.figure.colorbar(image, ax=ax, label="samples", pad=0.015, aspect=min(5 + len(cells), 30))
     label_log_axis(bar.ax.yaxis, 100)

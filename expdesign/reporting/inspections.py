@@ -83,7 +83,7 @@ def _coverage(facts: Facts) -> dict[str, str | None]:
         "samples": None if facts["kind"] == "log" else f"{facts['samples']:,}",
         "pairs unseen": f"{facts['pairs_unseen']:,} of the {facts['pairs_allowed']:,} allowed",
         "pairs thin": f"{facts['pairs_thin']:,}, with fewer than {facts['thin_below']} samples",
-        "n_min": f"{facts['n_min']:,}",
+        "n_min": f"{facts['n_min']:,}, the fewest samples of any pair",
         "only next states": some(facts["next_only"]) or None,
         "costs seen" if facts["minimize"] else "rewards seen": _range(facts["rewards_seen"]),
     }

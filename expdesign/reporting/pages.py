@@ -167,6 +167,11 @@ def _markdown_part(part: Part) -> str:
     return markdown(part)
 
 
+def provenance(seed: int | None = None, **facts: object) -> dict[str, object]:
+    """The `Page.facts` with which a result can be repeated."""
+    return ({} if seed is None else {"Seed": seed}) | facts | {"Versions": versions()}
+
+
 def versions() -> str:
     """Python's version, and those of the installed packages that results depend on."""
     found = [f"Python {platform.python_version()}"]

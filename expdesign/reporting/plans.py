@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from expdesign.design import LoggingPlan, Plan, Strategy
+from expdesign.design import Plan, Strategy
 from expdesign.model import Counts
 from expdesign.reporting.screen import WRITES_ALL, Block, Screen, bullets, paragraph, table, table_forms
 from expdesign.reporting.text import records
@@ -59,7 +59,7 @@ class PlanReport:
                 for why, samples, units in totals.sort_values("sum", ascending=False).itertuples()
             ]
             frame = frame.sort_values("samples", ascending=False, kind="stable")
-            frame, title = frame.drop(columns=["cost", "reason", "batch"]), "The largest orders"
+            frame, title = frame.drop(columns=["cost", "reason", "batch"]), "Where the samples go"
         violations, rest = self.counts.violations, "" if self.is_written else WRITES_ALL
 
         def blocks() -> Iterator[Block]:
@@ -68,7 +68,8 @@ class PlanReport:
                 yield paragraph(f"{enough}: no more are needed.")
             yield paragraph(self._headline())
             yield table_forms(title, frame, rest=rest)
-            yield [bullets("Why:", reasons[:count]) for count in (3, 2, 1, 0)]
+            if len(reasons) > 1 or not self.pilot:  # Or the headline has given the reason.
+                yield [bullets("Why:", reasons[:count]) for count in (3, 2, 1, 0)]
 
         def details() -> Iterator[str]:
             yield table(title, frame, most=1000, rest=rest)
@@ -86,7 +87,7 @@ class PlanReport:
         basis += ["the priors"] if counts.problem.parameters and strategy.growth else []
         oracle = " (an oracle: it saw the model)" if strategy.oracle else ""
         how = f"Strategy: {strategy.name}{oracle}" + (f", from {' and '.join(basis)}." if basis else ".")
-        if isinstance(plan, LoggingPlan):
+        if plan.follows_trajectories:
             steps = counted(plan.steps, "step")
             episodes = f"in episodes of at most {counted(plan.episode_length, 'step')}"
             return f"Follow this behaviour policy for {steps}, {episodes}. {how} {plan.note}"
@@ -109,6 +110,8 @@ class PlanReport:
         else:
             verb, how = "draw the samples", _HOW_TO_DRAW.get(self.plan.draws, "")
             columns = f"state, action, {problem.payoff}, next_state and, if episodes end, terminated"
+            if self.plan.follows_trajectories:
+                verb = "log the steps of this policy"
             if problem.parameters:
                 verb, how, columns = "make the observations", "", "parameter and observation"
             save = f"Next, {verb} and save them as {samples_file}, with the columns {columns}."

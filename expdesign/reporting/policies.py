@@ -200,12 +200,15 @@ class PolicyView:
                 yield "\n".join([*(f"  {text}".rstrip() for text in texts), *key])
         lines = [" "]
         for rule in (rules := list(itertools.islice(self._rules(), _MOST_RULES + 1)))[:_MOST_RULES]:
+            if len(rule) >= width - 8:
+                rule = rule[: width - 13].rsplit(", ", 1)[0] + " ..."
             if lines[-1].strip() and len(lines[-1]) + len(rule) > width - 6:
                 lines.append(" ")
-            lines[-1] += f" {rule if len(rule) < width - 8 else rule[: width - 11] + '...'};"
+            lines[-1] += f" {rule};"
         for count in range(min(len(lines), _MOST_LINES), 0, -1):
             text = "\n".join(lines[:count])
-            yield f"{text[:-1]}." if count == len(lines) and len(rules) <= _MOST_RULES else f"{text} ..."
+            is_whole = count == len(lines) and len(rules) <= _MOST_RULES
+            yield text[:-1] if text.endswith("...;") else f"{text[:-1]}." if is_whole else f"{text} ..."
 
     def _rules(self) -> Iterator[str]:
         """What to do where. Neighbours in an order, or periods, with one action are named together."""
@@ -215,13 +218,13 @@ class PolicyView:
 
         if self.policy.problem.periods:
             for state in self._order:
-                runs = _runs(self._names[:, state])
-                acts = (named("action", name) + f" from period {a}" * bool(a) for a, _, name in runs)
+                spells = runs(self._names[:, state])
+                acts = (named("action", name) + f" from period {a}" * bool(a) for a, _, name in spells)
                 yield f"{named('state', self._labels[state])}: {', '.join(acts)}"
             return
         labels, names = [self._labels[state] for state in self._order], self._names[0, self._order]
         is_ordered = len(self._axes) == 1 and self._axes[0].ordered
-        for first, last, name in _runs(names) if is_ordered else ((k, k, x) for k, x in enumerate(names)):
+        for first, last, name in runs(names) if is_ordered else ((k, k, x) for k, x in enumerate(names)):
             low, high = INTERVAL.fullmatch(labels[first]), INTERVAL.fullmatch(labels[last])
             span = (
                 named("state", labels[first])
@@ -307,7 +310,7 @@ def _band(label: str) -> str:
     return f"{low} and over" if high == "inf" else f"{low} to {high}"
 
 
-def _runs(names: np.ndarray) -> list[tuple[int, int, str]]:
+def runs(names: np.ndarray) -> list[tuple[int, int, str]]:
     """The first and the last position of each run of equal `names`, and its name."""
     firsts = [0, *np.flatnonzero(names[1:] != names[:-1]) + 1]
     return [(a, b - 1, names[a]) for a, b in zip(firsts, [*firsts[1:], len(names)], strict=True)]

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from expdesign.reporting.answers import QUESTIONS, Answers, assumptions
-from expdesign.reporting.charts import Chart
+from expdesign.reporting.charts import BLACK, GREEN, GREY, Chart, plot_curves
 from expdesign.reporting.heat_map import samples_chart
 from expdesign.reporting.pages import Heading, Page, Part
-from expdesign.reporting.plots import plot_curves
 from expdesign.reporting.policies import PolicyGrid
 from expdesign.reporting.screen import contradictions
 from expdesign.reporting.tables import Table
@@ -55,8 +54,8 @@ def story(
     drawn = counted(samples, "simulated sample" if simulated else "sample")
     seer = " (an oracle: it saw the true model)" * oracle
     return (
-        f"Drew {drawn}{price} in {counted(rounds, 'round')} of {strategy}{seer}, "
-        f"with seed {seed}, until {stop}."
+        f"Drew {drawn}{price} in {counted(rounds, 'round')} with the strategy {strategy}{seer} "
+        f"and seed {seed}, until {stop}."
     )
 
 
@@ -73,9 +72,9 @@ def plot_rounds(answers: Answers, rounds: pd.DataFrame, ax: "Axes | None") -> "A
 
 def _plot_improvement(answers: Answers, ax: "Axes") -> None:
     """The estimate and its interval, beside the line of no change."""
-    likely, colour = answers.found.likely, "#009e73" if answers.found.evidence != "none" else "#777777"
+    likely, colour = answers.found.likely, GREEN if answers.found.evidence != "none" else GREY
     assert likely.improvement is not None and likely.improvement_interval is not None
-    ax.axvline(0, color="#222222", linewidth=1)
+    ax.axvline(0, color=BLACK, linewidth=1)
     ax.plot(likely.improvement_interval, [0, 0], "|-", color=colour, linewidth=3, markersize=14, mew=2)
     ax.plot(likely.improvement, 0, "o", color=colour, markersize=10)
     ax.annotate("the baseline", (0, 0.8), (4, 0), textcoords="offset points", size="small")

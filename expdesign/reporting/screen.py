@@ -3,14 +3,13 @@
 import re
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import pandas as pd
 
 from expdesign.reporting.tables import Table
-from expdesign.support.display import WIDTH, briefly, harmless
+from expdesign.support.display import WIDTH, briefly, harmless, paragraph
 
 #: A block of text, or its forms from the longest to the shortest.
 Block = str | list[str]
@@ -106,18 +105,6 @@ def first_few(items: Sequence[str], most: int) -> list[str]:
     return [*items[:most], *[f"and {len(items) - most:,} more"] * (len(items) > most)]
 
 
-def paragraph(*sentences: str, first: str = "", rest: str = "") -> str:
-    """The sentences, wrapped at spaces, behind the margins of the `first` line and of the `rest`."""
-    return textwrap.fill(
-        " ".join(filter(None, sentences)),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
 def bullets(heading: str, items: Iterable[str]) -> str:
     """A list under its heading; nothing where there are no items."""
     lines = [paragraph(item, first="  - ", rest="    ") for item in items]
@@ -136,7 +123,7 @@ def fields(rows: Mapping[str, str | None]) -> str:
 def whole_table(shown: Table) -> str:
     """A table with its title and notes, in the plainest layout that fits."""
     width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout and sys.stdout.isatty() else WIDTH
-    return "\n".join([paragraph(shown.title), *shown.fitted_lines(width), *map(paragraph, shown.notes)])
+    return shown.to_text(width)
 
 
 def table(title: str, frame: pd.DataFrame, *, most: int = 12, rest: str = "") -> str:

@@ -1,6 +1,7 @@
 """A titled table, for the terminal, Markdown, LaTeX and HTML."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import pandas as pd
 
 from expdesign.reporting.layout import COLUMN_WIDTH, Paper, text_lines
 from expdesign.reporting.text import COMPANIONS, column_cells, markdown, one_line, shown
-from expdesign.support.display import Tabular
+from expdesign.support.display import Tabular, paragraph
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,38 +105,29 @@ class Table(Tabular):
     def _key_count(self) -> int:
         return len(self.pivot) - 2 if self.pivot else sum(name in self.keys for name in self._shown_columns)
 
-    def _aligned(self, rows: list[list[str]]) -> list[list[str]]:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        pads = [str.rjust if numeric else str.ljust for numeric in self.numeric]
-        return [
-            [pad(cell, width) for cell, width, pad in zip(row, widths, pads, strict=True)] for row in rows
-        ]
-
-    def to_text(self) -> str:
-        """Plain text in aligned columns, for a terminal."""
-        header, *rows = ("  ".join(row) for row in self._aligned(self.cells))
-        lines = [self.title, header, "-" * len(header), *rows, *self.notes]
-        return "\n".join(one_line(line).rstrip() for line in lines)
-
-    def fitted_lines(self, width: int) -> list[str]:
-        """The grid alone, within `width` characters.
+    def to_text(self, width: int = sys.maxsize) -> str:
+        """Plain text in aligned columns, within `width` characters.
 
         Where it is too wide, its leading labels become headings; then intervals go under their values; and
         then the columns are dealt into several panels.
         """
-        return text_lines(self.cells, self.numeric, width, self._key_count)
+        title, *notes = (paragraph(one_line(text), width=width) for text in [self.title, *self.notes])
+        return "\n".join([title, *text_lines(self.cells, self.numeric, width, self._key_count), *notes])
 
     def to_markdown(self) -> str:
         """A section of GitHub's Markdown."""
-        header, *rows = self._aligned([[markdown(cell) for cell in row] for row in self.cells])
-        rule = ["-" * len(cell) + "-:"[numeric] for cell, numeric in zip(header, self.numeric, strict=True)]
-        body = "\n".join(f"| {' | '.join(row)} |" for row in [header, [dashes[1:] for dashes in rule], *rows])
-        return "\n\n".join([f"## {markdown(self.title)}", body, *map(markdown, self.notes)]) + "\n"
+        columns = []
+        for cells, is_numeric in zip(zip(*self.cells, strict=True), self.numeric, strict=True):
+            width = max(map(len, texts := [markdown(cell) for cell in cells]))
+            header, *body = (text.rjust(width) if is_numeric else text.ljust(width) for text in texts)
+            columns.append([header, (":" if is_numeric else "").rjust(width, "-"), *body])
+        grid = "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+        return "\n\n".join([f"## {markdown(self.title)}", grid, *map(markdown, self.notes)]) + "\n"
 
     def to_latex(self, *, width: float = COLUMN_WIDTH, label: str | None = None) -> str:
         """A float for a paper, with a caption, a label and the best values in bold. It needs booktabs.
 
-        The layout gives way as in `fitted_lines`, after dropping to two digits if that keeps it plainer. A
+        The layout gives way as in `to_text`, after dropping to two digits if that keeps it plainer. A
         table that is longer than a page is continued in further floats.
 
         Parameters

@@ -4,6 +4,7 @@ import decimal
 import html
 import itertools
 import re
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
@@ -64,6 +65,18 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def paragraph(*sentences: str, first: str = "", rest: str = "", width: int = WIDTH) -> str:
+    """The sentences, wrapped at spaces, behind the margins of the `first` line and of the `rest`."""
+    return textwrap.fill(
+        " ".join(filter(None, sentences)),
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
 def counted(count: float, thing: str) -> str:
     """``1 pair``, ``1,200 pairs``."""
     return f"{count:,.0f} {thing}{'' if count == 1 else 's'}"
@@ -84,11 +97,15 @@ def confidence(delta: float) -> str:
     return f"{100 * (1 - max(delta, 1e-12)):.14g}%"
 
 
-def rounded(value: float, digits: int, direction: str) -> str:
-    """`value` in `digits` significant digits, where `direction` is a rounding of the module ``decimal``."""
+def rounded(value: float, digits: int = 3, direction: str = decimal.ROUND_HALF_EVEN) -> str:
+    """An `amount` in `digits` significant digits. `direction` is a rounding of the module ``decimal``."""
     # Through 14 digits, so that a range which ends at 99.99999999999991 reads as 100.
-    shortened = decimal.Context(digits, direction).create_decimal(f"{value:.14g}")
-    return f"{float(shortened) + 0.0:,.10g}"
+    return amount(float(decimal.Context(digits, direction).create_decimal(f"{value:.14g}")) + 0.0)
+
+
+def digits_to_show(value: float, spread: float) -> int:
+    """The significant digits of `value` that reach the first digit of `spread`."""
+    return decimal.Decimal(value).adjusted() - decimal.Decimal(spread).adjusted() + 1
 
 
 def rounded_up(value: float) -> str:

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from expdesign import InputError, Problem
 from expdesign.reporting import Chart, Page, Table, significant
+from expdesign.reporting.charts import plot_curves
 from expdesign.reporting.heat_map import plot_samples, samples_chart
-from expdesign.reporting.plots import plot_curves
 
 LABELS = [
     "a_b %&<>",

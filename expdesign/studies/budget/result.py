@@ -13,7 +13,7 @@ import pandas as pd
 from expdesign.reporting import Chart, Page, Reportable, Table, versions
 from expdesign.reporting import budgets as wording
 from expdesign.reporting.budgets import BudgetAnswer, BudgetFigures
-from expdesign.reporting.plots import plot_curves
+from expdesign.reporting.charts import plot_curves
 from expdesign.reporting.screen import Screen
 from expdesign.support.display import Tabular
 
