@@ -3,7 +3,7 @@
 import pandas as pd
 
 from expdesign.reporting import Chart, Table
-from expdesign.reporting.plots import plot_curves
+from expdesign.reporting.charts import plot_curves
 from expdesign.sources import load
 from expdesign.studies.study_file import StudySettings
 from experiments.kinds.trajectories import LOGGERS, steps_to_reach
