@@ -1,19 +1,29 @@
-"""The answers of `plan_budget`, and their words. A forecast is never worded as a guarantee."""
+"""The answers of `plan_budget` in words, tables and a figure. A forecast is never worded as a guarantee."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from expdesign.model import Counts
-from expdesign.model.scenarios import Draws
+import numpy as np
+import pandas as pd
+
+from expdesign.design.budgets import KINDS, BudgetAnswer, BudgetFigures
+from expdesign.reporting.charts import Chart, plot_curves
+from expdesign.reporting.pages import Page, Reportable, provenance
 from expdesign.reporting.screen import Block, Screen, bullets, paragraph, whole_table
 from expdesign.reporting.tables import Table
-from expdesign.reporting.text import Interval, significant
+from expdesign.reporting.text import significant
 from expdesign.support.display import Note, amount, confidence, rounded_up
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CURVE = "Epsilon against budget"
+#: The points of a figure for each factor of ten.
+_POINTS = 6
 #: For each answer, the strategy that stands behind each allocation.
 STRATEGIES = {
     "predicted": {"uniform": "uniform", "designed": "variance-weighted"},
@@ -22,112 +32,136 @@ STRATEGIES = {
 }
 
 
-def _unknown(budget: float) -> Interval:
-    return Interval()
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class BudgetAnswer:
-    """What one allocation needs for an epsilon, or reaches with a budget. NaN is unknown, and ∞ is never.
-
-    Attributes
-    ----------
-    budget, epsilon
-        One was asked and the other is the answer, with its range. The budget is for new samples.
-    samples
-        How many new samples the budget buys.
-    total
-        The budget and the cost of the data in hand. From a pilot it can be less than they cost: a part of
-        them would have been enough.
-    runs
-        How many simulated runs the answer rests on.
-    note
-        Why there is no answer, where there is none.
-    curve
-        The epsilon that any budget buys, as far as the search went.
-    """
-
-    budget: Interval = field(default_factory=Interval)
-    epsilon: Interval = field(default_factory=Interval)
-    samples: float = math.nan
-    total: Interval = field(default_factory=Interval)
-    runs: int = 0
-    note: str = ""
-    curve: Callable[[float], Interval] = field(default=_unknown, repr=False)
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class BudgetFigures:
-    """Three answers to one question: each maps ``"uniform"`` and ``"designed"`` to a `BudgetAnswer`.
+class BudgetPlan(BudgetFigures, Reportable):
+    """The predicted, the certifiable and the worst-case answer, with their tables, figure and page.
 
-    Attributes
-    ----------
-    epsilon, budget
-        The one that was given; the other is None.
-    predicted, certifiable
-        Forecasts, not guarantees.
-    worst_case
-        The formula. It has ``"designed"`` only where the costs or the data in hand are uneven.
-    data, pilot
-        All samples in hand, and what was spent on those of them that were drawn as a pilot.
-    draws
-        The draws that the predicted answer is for.
-    models
-        How many posterior samples of a pilot were simulated.
-    thin, collect_first
-        Why a pilot is too thin to tell, and the budget to spend with ``maximin`` before asking again.
-    sizes
-        The problem in words, where there was no source.
-    delta
-        The share of runs that may miss ε.
-    basis
-        What the forecasts rest on.
-    seed
-        The seed that repeats them.
+    `BudgetFigures` describes the attributes.
     """
 
-    epsilon: float | None
-    budget: float | None
-    delta: float
-    basis: Literal["model", "pilot", "sizes"]
-    predicted: Mapping[str, BudgetAnswer]
-    certifiable: Mapping[str, BudgetAnswer]
-    worst_case: Mapping[str, BudgetAnswer]
-    data: Counts | None = None
-    pilot: float = 0.0
-    draws: Draws = "independent"
-    models: int = 0
-    thin: str = ""
-    collect_first: float | None = None
-    sizes: str = ""
-    seed: int | None = None
+    def to_dict(self) -> dict[str, Any]:
+        """The question and the answers as JSON values. What is unknown or out of reach is None.
 
-    @property
-    def priced(self) -> bool:
-        """Whether budgets are money, and not samples."""
-        return self.data is not None and bool((self.data.problem.costs != 1).any())
+        Returns
+        -------
+        dict[str, object]
+        """
+        in_hand = 0 if self.data is None else self.data.samples
+        return {kind: self._facts(getattr(self, kind)) for kind in KINDS} | {
+            "epsilon": self.epsilon,
+            "budget": self.budget,
+            "delta": self.delta,
+            "basis": self.basis,
+            "draws": self.draws,
+            "in_hand": in_hand,
+            "too_thin": self.thin or None,
+            "collect_first": self.collect_first,
+            "seed": self.seed,
+            "curve": [
+                {key: _plain(cell) for key, cell in row.items()} for row in self.curve().to_dict("records")
+            ],
+            "assumptions": _assumptions(self),
+        }
 
+    def _facts(self, answers: Mapping[str, BudgetAnswer]) -> dict[str, Any]:
+        asked = {name: one.epsilon if self.epsilon is None else one.budget for name, one in answers.items()}
+        return {name: _plain(found.value) for name, found in asked.items()} | {
+            "range": {name: [_plain(found.low), _plain(found.high)] for name, found in asked.items()},
+            "samples": {name: _plain(one.samples) for name, one in answers.items()},
+            "total": {name: _plain(one.total.value) for name, one in answers.items()},
+            "total_range": {name: [_plain(end) for end in one.total[1:]] for name, one in answers.items()},
+            "runs": {name: one.runs for name, one in answers.items()},
+            "note": {name: one.note or None for name, one in answers.items()},
+        }
 
-def screen(plan: BudgetFigures, tables: Sequence[Table]) -> Screen:
-    """The headline over the table of answers."""
-    blocks: list[Block] = [paragraph(headline(plan))]
-    blocks += [[whole_table(table), whole_table(replace(table, notes=())), ""] for table in tables[:1]]
-    said = remarks(plan)
-    blocks.append([paragraph(*said[:count]) for count in range(len(said), 0, -1)])
+    def _named_curve(self, budgets: list[float] | None = None) -> pd.DataFrame:
+        frame = self.curve(budgets)
+        names = [f"{kind} {name}".replace("_", " ") for kind, name, _ in self.answers()]
+        labels = (frame.pop("answer") + " " + frame.pop("allocation")).str.replace("_", " ")
+        return frame.assign(curve=pd.Categorical(labels, names))
 
-    def details() -> Iterator[str]:
-        yield from map(paragraph, explanations(plan))
-        yield from map(whole_table, reversed(tables))
-        yield bullets("Assumptions:", assumptions(plan))
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Epsilon against budget on log axes. Beside forecasts, the far larger worst case is left out.
 
-    pilot = f"The pilot cost {plan.pilot:,.10g}, and was drawn with seed {plan.seed}."
-    return Screen(
-        blocks,
-        details(),
-        violations=plan.data.violations if plan.data else (),
-        assumptions=assumptions(plan),
-        footer=[paragraph(pilot)] * bool(plan.pilot),
-    )
+        Parameters
+        ----------
+        ax
+            The axes to draw on; by default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+        """
+        low, high = self._span()
+        frame = self._named_curve(
+            np.geomspace(low, high, math.ceil(_POINTS * math.log10(high / low))).tolist()
+        )
+        forecasts = frame[~frame["curve"].astype(str).str.startswith("worst")]
+        return plot_curves(
+            frame if forecasts.empty else forecasts,
+            x="budget",
+            y="epsilon",
+            by="curve",
+            ax=ax,
+            title=_CURVE,
+            xlabel="cost of new samples" if self.priced else "new samples",
+            marks={"ε": self.epsilon} if self.epsilon else {},
+        )
+
+    def tables(self) -> list[Table]:
+        """The answers, and the curve, as they are shown.
+
+        Returns
+        -------
+        list[Table]
+        """
+        frame = self.to_frame().assign(answer=lambda rows: rows["answer"].str.replace("_", " "))
+        asked = "epsilon" if self.epsilon is None else "budget"
+        shown = ["answer", "allocation", asked, f"{asked}_low", f"{asked}_high", *["samples"] * self.priced]
+        if self.epsilon is not None and self.data is not None and self.data.samples:
+            shown += ["total", "total_low", "total_high"]
+        frame = frame.dropna(subset=asked)[shown]
+        answers = Table("answers", _question(self), frame, notes=_table_notes(self))
+        points = self._named_curve()[["budget", "epsilon", "curve"]].sort_values("budget", kind="stable")
+        notes = ["A blank lies beyond the budgets that were simulated."] * (self.basis != "sizes")
+        curve = Table("curve", _CURVE, points, pivot=("budget", "curve", "epsilon"), notes=notes, digits=2)
+        both = [(answers, frame[asked]), (curve, points["budget"])]
+        return [table for table, figures in both if np.isfinite(figures.astype(float)).any()]
+
+    def screen(self) -> Screen:
+        tables, said = self.tables(), _remarks(self)
+        blocks: list[Block] = [paragraph(_headline(self))]
+        blocks += [[whole_table(table), whole_table(replace(table, notes=())), ""] for table in tables[:1]]
+        blocks.append([paragraph(*said[:count]) for count in range(len(said), 0, -1)])
+        details = [*map(paragraph, _explanations(self)), *map(whole_table, reversed(tables))]
+        pilot = f"The pilot cost {amount(self.pilot)}, and was drawn with seed {self.seed}."
+        return Screen(
+            blocks,
+            [*details, bullets("Assumptions:", _assumptions(self))],
+            violations=self.data.violations if self.data else (),
+            assumptions=_assumptions(self),
+            footer=[paragraph(pilot)] * bool(self.pilot),
+        )
+
+    def page(self) -> Page:
+        """The answer, what each of the three means, the table, the curve and the assumptions.
+
+        Returns
+        -------
+        Page
+        """
+        tables = self.tables()
+        note = "Bands are the ranges of the table. A triangle on the edge is 0 or ∞."
+        charts = [Chart("curve", _CURVE, lambda ax: self.plot(ax=ax), note=note, size=(7, 4.2))]
+        parts: list[Table | Chart | str] = [*tables[:1], *_explanations(self)]
+        parts += [*charts, *tables[1:]] if len(tables) > 1 else []
+        title = "A budget" if self.data is None else f"A budget for {self.data.problem.name}"
+        return Page(
+            title, _headline(self), parts, assumptions=_assumptions(self), facts=provenance(self.seed)
+        )
+
+    def __repr__(self) -> str:
+        return f"BudgetPlan({_headline(self)})"
 
 
 def next_step(command: str, *, is_log: bool) -> str:
@@ -138,19 +172,14 @@ def next_step(command: str, *, is_log: bool) -> str:
     return f"{value}\nTo see what to collect:\n{command}"
 
 
-def label(kind: str, allocation: str) -> str:
-    """The name of one curve."""
-    return f"{kind.replace('_', ' ')} {allocation}"
-
-
-def question(plan: BudgetFigures) -> str:
+def _question(plan: BudgetFigures) -> str:
     """The title of the table of answers."""
     if plan.epsilon is None:
         return f"The regret that {_spending(plan, plan.budget or 0.0, exact=True)} can be held to"
     return f"{'The cost of' if plan.priced else 'The number of'} new samples for {_goal(plan)}"
 
 
-def headline(plan: BudgetFigures) -> str:
+def _headline(plan: BudgetFigures) -> str:
     """The answer in two or three sentences."""
     sentences = [_forecast(plan, kind) for kind in ("predicted", "certifiable")]
     if plan.thin:
@@ -187,7 +216,7 @@ def _forecast(plan: BudgetFigures, kind: str) -> str:
     figures = " or ".join(f"{_spending(plan, one.budget.value)} if {name}" for name, one in found.items())
     if kind == "predicted":
         return f"For {_goal(plan)} in {share} of runs, expect to need about {figures}."
-    return f"A guarantee should take about {figures}."
+    return f"A guarantee is expected to take about {figures}."
 
 
 def _formula(plan: BudgetFigures) -> str:
@@ -200,7 +229,7 @@ def _formula(plan: BudgetFigures) -> str:
     return f"In the worst case, {_goal(plan)} takes about {_spending(plan, best.budget.value)}."
 
 
-def explanations(plan: BudgetFigures) -> Iterator[str]:
+def _explanations(plan: BudgetFigures) -> Iterator[str]:
     """A paragraph for each answer: what it means, or why it is missing."""
     share = confidence(plan.delta)
     meanings = {
@@ -224,8 +253,8 @@ def explanations(plan: BudgetFigures) -> Iterator[str]:
         yield " ".join([meaning, *said])
 
 
-def remarks(plan: BudgetFigures) -> list[str]:
-    """What a short answer keeps of `explanations`: that these are forecasts, and why an answer is missing."""
+def _remarks(plan: BudgetFigures) -> list[str]:
+    """The short form of `_explanations`: that these are forecasts, and why an answer is missing."""
     notes = {
         one.note: kind for kind in reversed(STRATEGIES) for one in getattr(plan, kind).values() if one.note
     }
@@ -235,13 +264,13 @@ def remarks(plan: BudgetFigures) -> list[str]:
     return ["Predicted and certifiable are forecasts, not guarantees.", *said]
 
 
-def table_notes(plan: BudgetFigures) -> list[str]:
+def _table_notes(plan: BudgetFigures) -> list[str]:
     """What the brackets and the columns of the table of answers mean."""
     notes = []
     if plan.models:
         notes.append(f"Brackets: the likely range, over {plan.models} models that fit the pilot.")
     elif plan.predicted["uniform"].runs:
-        runs = " and ".join(f"{one.runs:,}" for one in plan.predicted.values() if one.runs)
+        runs = " and ".join(dict.fromkeys(f"{one.runs:,}" for one in plan.predicted.values() if one.runs))
         notes.append(f"Brackets: for predicted, the 95% Monte Carlo interval from {runs} runs.")
         if any(one.runs for one in plan.certifiable.values()):
             notes.append("For certifiable, the least and the most of a few runs.")
@@ -253,7 +282,7 @@ def table_notes(plan: BudgetFigures) -> list[str]:
     return [" ".join(notes)] if notes else []
 
 
-def assumptions(plan: BudgetFigures) -> list[str]:
+def _assumptions(plan: BudgetFigures) -> list[str]:
     """What the answers rest on."""
     if plan.data is None:
         return [f"The problem has {plan.sizes} (--reward-range), and any pair can be sampled at will."]
@@ -296,3 +325,10 @@ def _spending(plan: BudgetFigures, budget: float, *, exact: bool = False) -> str
     figure = amount(budget) if exact or budget < 100 else significant(budget)
     more = " more" * (plan.data is not None and plan.data.samples > 0)
     return f"{figure}{more} in costs" if plan.priced else f"{figure}{more} sample{'s' * (budget != 1)}"
+
+
+def _plain(value: Any) -> Any:
+    """A JSON value: None for NaN and ∞, and a whole number as one."""
+    if isinstance(value, str) or not math.isfinite(value):
+        return value if isinstance(value, str) else None
+    return int(value) if value == int(value) and abs(value) < 2**53 else float(value)

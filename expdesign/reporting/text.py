@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,18 +56,6 @@ def figure_text(text: object, longest: int = 60) -> str:
     """What matplotlib shows as `text` and never as a formula, cut to `longest` characters."""
     line = one_line(text)
     return (line if len(line) <= longest else line[: longest - 1] + "…").replace("$", r"\$")
-
-
-class Interval(NamedTuple):
-    """An estimate and its 95% interval. All three are NaN without data, and the ends with too few."""
-
-    value: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-
-    def columns(self, name: str) -> dict[str, float]:
-        """The three as the columns that a `Table` shows in one cell."""
-        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
 def significant(value: float, digits: int = 3) -> str:

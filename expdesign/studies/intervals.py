@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from expdesign.reporting.text import Interval
 from expdesign.support.arrays import Floats
+from expdesign.support.display import Interval
 from expdesign.support.streams import Stream
 
 #: The chance that an interval misses, on each side.

@@ -3,11 +3,12 @@
 import decimal
 import html
 import itertools
+import math
 import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:  # The command line's help loads this module, and no pandas.
     import pandas as pd
@@ -38,6 +39,18 @@ class Tabular(ABC):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>{self.to_frame().to_html(max_rows=20, index=False)}"
+
+
+class Interval(NamedTuple):
+    """An estimate and its 95% interval. All three are NaN without data, and the ends with too few."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    def columns(self, name: str) -> dict[str, float]:
+        """The three as the columns that a `Table` shows in one cell."""
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
 class Note(str):

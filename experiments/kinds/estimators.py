@@ -5,9 +5,9 @@ import pandas as pd
 
 from expdesign.model import MDP, Policy, estimate
 from expdesign.reporting import Table
-from expdesign.reporting.text import Interval
 from expdesign.studies.run import run
 from expdesign.studies.study_file import StudySettings
+from expdesign.support.display import Interval
 from expdesign.support.streams import Stream
 from experiments.lab import Lab
 from experiments.suite import problem

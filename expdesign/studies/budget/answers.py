@@ -8,11 +8,11 @@ import numpy as np
 
 from expdesign.bounds.worst_case import reward_width, worst_case_regret, worst_case_samples
 from expdesign.design import InfeasibleError, get_strategy
+from expdesign.design.budgets import BudgetAnswer
 from expdesign.design.planning import unrounded_round
 from expdesign.model import MDP, Counts, Problem
-from expdesign.reporting.budgets import BudgetAnswer
-from expdesign.reporting.text import Interval
 from expdesign.studies.budget.curves import Band
+from expdesign.support.display import Interval
 
 
 def _exactly(value: float) -> Interval:

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from expdesign.bounds import withheld
+from expdesign.design.budgets import BudgetAnswer
 from expdesign.model import MDP, UNKNOWN_ACTION, Counts, Problem
-from expdesign.reporting.budgets import BudgetAnswer
 from expdesign.studies.budget import pilots
 from expdesign.studies.budget.answers import WorstCase, from_band
 from expdesign.studies.budget.certifiable import certifiable

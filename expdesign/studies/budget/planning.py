@@ -14,10 +14,10 @@ from expdesign.design.planning import region_of
 from expdesign.design.programs import checked_budget
 from expdesign.model import MDP, Counts, Problem
 from expdesign.model.scenarios import Draws
+from expdesign.reporting.budgets import BudgetPlan
 from expdesign.studies.budget import forecasts
 from expdesign.studies.budget.answers import WorstCase
 from expdesign.studies.budget.pilots import FEW_SAMPLES
-from expdesign.studies.budget.result import BudgetPlan
 from expdesign.studies.budget.search import Search
 from expdesign.studies.run import run
 from expdesign.support.display import Progress, silent
