@@ -11,6 +11,7 @@ import pandas as pd
 
 from expdesign.design.protocol import Design
 from expdesign.model import Counts, Policy, Problem
+from expdesign.model.forms import by_state_and_action
 from expdesign.model.scenarios import (
     SEED_SCENARIO_BITS,
     Coupling,
@@ -20,7 +21,6 @@ from expdesign.model.scenarios import (
     marked_batch,
     seeds_of,
 )
-from expdesign.model.space import by_state_and_action
 from expdesign.support.arrays import Floats, Ints
 from expdesign.support.display import Tabular, amount
 from expdesign.support.errors import InputError, whole

@@ -5,51 +5,33 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from expdesign.model.knowledge import check_returns, is_outside
-from expdesign.model.mdp import gather_rows
 from expdesign.model.outcomes import Outcomes
+from expdesign.model.pairs import UNKNOWN_ACTION
 from expdesign.model.policy import Policy
-from expdesign.model.pools import CONTRADICTED, pool_violations
-from expdesign.model.problem import Problem
+from expdesign.model.problem import Problem, gather_rows
 from expdesign.model.scenarios import Coupled, Draws, by_sequence, draw_labels, independent_part
-from expdesign.model.space import UNKNOWN_ACTION
+from expdesign.model.violations import (
+    ALLOWED_FOR,
+    CONTRADICTED,
+    REASON_JOINER,
+    REFUTED,
+    REGROUPED,
+    Check,
+    copies,
+    pool_violations,
+    without_refuted_ranges,
+)
 from expdesign.support.arrays import Bools, Floats
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.streams import digest
-
-#: Joins several reasons in a log's column ``withheld``.
-REASON_JOINER = " | "
-#: Stands in a violation that costs the guarantee, but does not bias the estimates.
-ALLOWED_FOR = "The estimates allow for that"
-_REGROUPED = (
-    f"Samples of a panel with drop-outs were merged with others. {ALLOWED_FOR}, but a guarantee needs the "
-    "panel itself, with a unit for each pair."
-)
-
-#: How the violation begins that `_without_refuted_ranges` records. Declaring the range anew lifts it.
-REFUTED = {
-    key: f"The samples contradict the declared --{key.replace('_', '-')}"
-    for key in ("reward_range", "return_range")
-}
-#: Samples count as copies where chance has odds below exp(−this), which takes at least so many outcomes.
-_COPIED, _LEAST_DISTINCT = 30.0, 40
-
-
-class Check(NamedTuple):
-    """What one check of a `log` against itself found. Only a failed one withholds guarantees."""
-
-    log: str
-    name: str
-    result: Literal["passed", "noted", "failed", "skipped"]
-    detail: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -201,7 +183,7 @@ class Counts(Tabular):
         """
         unranged = problem.replace(reward_range=None, return_range=None)
         counts = cls.from_rows(unranged, *rows, **fields)
-        problem, violations = _without_refuted_ranges(problem, counts.outcomes)
+        problem, violations = without_refuted_ranges(problem, counts.outcomes)
         return dataclasses.replace(counts, problem=problem, violations=counts.violations + violations)
 
     def replace(self, **changes: Any) -> Counts:
@@ -220,9 +202,8 @@ class Counts(Tabular):
         if problem.link is not self.problem.link:
             if self.coupled:
                 raise InputError("samples on shared scenarios cannot be pooled anew: declare the pools first")
-            return self.pooled(problem, self.taken).replace(
-                **{key: changes[key] for key in REFUTED if key in changes}
-            )
+            ranges = {key: changes[key] for key in REFUTED if key in changes}
+            return self.pooled(problem, self.taken).replace(**ranges)
         problem.check_outcomes(self.outcomes)
         lifted = tuple(opening for key, opening in REFUTED.items() if changes.get(key) is not None)
         violations = tuple(sentence for sentence in self.violations if not sentence.startswith(lifted))
@@ -237,7 +218,7 @@ class Counts(Tabular):
         """
         if not self.censored:
             return self
-        return dataclasses.replace(self, censored=(), violations=(*self.violations, _REGROUPED))
+        return dataclasses.replace(self, censored=(), violations=(*self.violations, REGROUPED))
 
     @property
     def may_mislead(self) -> bool:
@@ -296,13 +277,13 @@ class Counts(Tabular):
                 problem = problem.replace(inferred=self.problem.inferred & other.problem.inferred)
                 problem.check_outcomes(self.outcomes)
             if any(sentence.startswith(tuple(REFUTED.values())) for sentence in violations):
-                problem, refuted = _without_refuted_ranges(problem, other.outcomes)
+                problem, refuted = without_refuted_ranges(problem, other.outcomes)
                 violations += refuted
             problem.check_outcomes(other.outcomes)
         followed = [each.followed for each in (self, other) if each.followed is not None]
         outcomes = self.outcomes.merged(other.outcomes)
         if not (self.coupled or other.coupled):  # Those are regular by design, and name their draws.
-            violations += _copies(problem, self, other, outcomes)
+            violations += copies(self.outcomes, other.outcomes, outcomes)
         total = Counts(
             problem,
             outcomes,
@@ -402,11 +383,8 @@ class Counts(Tabular):
         """
         link = self.problem.parameters
         frame = link.frame(self.outcomes) if link else self._steps()
-        if reasons := [
-            each
-            for each in self.regrouped().violations
-            if not each.startswith((CONTRADICTED, *REFUTED.values()))
-        ]:
+        shown_again = (CONTRADICTED, *REFUTED.values())
+        if reasons := [each for each in self.regrouped().violations if not each.startswith(shown_again)]:
             frame["withheld"] = pd.Series([REASON_JOINER.join(reasons)]).reindex(frame.index)
         return frame
 
@@ -438,55 +416,3 @@ def _is_same_model(problem: Problem, other: Problem) -> bool:
     return all(
         name in other.inferred and getattr(problem, name) == getattr(other, name) for name in problem.inferred
     )
-
-
-def _copies(problem: Problem, first: Counts, second: Counts, both: Outcomes) -> tuple[str, ...]:
-    """A sentence if a unit's outcomes never repeat within `first` or `second`, and often between them.
-
-    Of N = m + n independent samples, two equal ones lie on different sides with the chance 2mn/(N(N − 1)).
-    """
-    sizes = np.diff(both.offsets)
-    if sizes.max(initial=0) < _LEAST_DISTINCT:
-        return ()
-    own, others = np.diff(first.outcomes.offsets), np.diff(second.outcomes.offsets)
-    shared = own + others - sizes
-    units = np.flatnonzero((shared > 0) & (first.n == own) & (second.n == others))
-    m, n = first.n[units], second.n[units]
-    evidence = shared[units] * np.log((m + n) * (m + n - 1) / (2 * m * n))
-    if evidence.max(initial=0) < _COPIED:
-        return ()
-    return (
-        "Some samples are exact copies of others, as when rows are in two files, or a simulator has random "
-        "numbers that do not come from its rng and start afresh in each process.",
-    )
-
-
-def _without_refuted_ranges(problem: Problem, outcomes: Outcomes) -> tuple[Problem, tuple[str, ...]]:
-    """Drop the ranges of rewards and of returns that `outcomes` contradict, so that the samples can be kept.
-
-    Parameters
-    ----------
-    problem
-        The declarations.
-    outcomes
-        What was observed.
-
-    Returns
-    -------
-    problem : Problem
-        Without those ranges; the same object if there are none.
-    violations : tuple of str
-        A sentence for each range that was dropped.
-    """
-    if problem.parameters:
-        return problem, ()
-    refuted = {}
-    if problem.reward_range is not None and is_outside(outcomes.reward, *problem.reward_range).any():
-        refuted["reward_range"] = problem.reward_range
-    if problem.return_range is not None and problem.discount is not None:
-        try:
-            check_returns(problem, outcomes, problem.discount, *problem.return_range)
-        except InputError:
-            refuted["return_range"] = problem.return_range
-    violations = tuple(f"{REFUTED[key]} [{low:g}, {high:g}]." for key, (low, high) in refuted.items())
-    return problem.replace(**dict.fromkeys(refuted)) if refuted else problem, violations

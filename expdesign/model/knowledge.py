@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
-from expdesign.model.pools import shared_outcomes
-from expdesign.model.space import Space
+from expdesign.model.pairs import named_pairs
+from expdesign.model.space import Space, shared_outcomes
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError
 
 #: How far outside its declared range a reward may lie through rounding, as a share of the range's size.
 REWARD_ROUNDING = 1e-7
-
-
 #: A table with the columns ``state, action, ...``, or a mapping from (state, action).
 Declared: TypeAlias = pd.DataFrame | Mapping[tuple[Any, Any], Any]
 
@@ -100,9 +98,8 @@ class Knowledge:
             possible = Outcomes.gather(problem.n_pairs, pairs, _next(problem, table), np.zeros(len(pairs)), 1)
         if exact is not None:
             known = _exact(problem, _table(exact, "exact", ["next_state", "probability", "reward"]))
-        return cls(*_reward_ranges(problem, rewards), possible, known, problem.fingerprint).linked(
-            problem, np.broadcast_to(np.arange(problem.n_pairs), problem.link.index.shape).ravel()
-        )
+        by_pair = cls(*_reward_ranges(problem, rewards), possible, known, problem.fingerprint)
+        return by_pair.linked(problem, np.arange(problem.link.index.size) % problem.n_pairs)
 
     def linked(self, problem: Space, entries: Ints) -> "Knowledge":
         """The declarations for the units of `problem`, whose link's rows have these `entries` here.
@@ -254,11 +251,7 @@ def _table(declared: Declared, name: str, columns: list[str]) -> pd.DataFrame:
 
 
 def _pairs(problem: Space, table: pd.DataFrame) -> Ints:
-    pairs = problem.find_pairs(problem.find_states(table["state"]), problem.find_actions(table["action"]))
-    if (pairs < 0).any():
-        row = int(np.argmin(pairs))
-        problem.pair(table["state"].iloc[row], table["action"].iloc[row])  # Raises, naming the label.
-    return pairs
+    return named_pairs(problem, table["state"].tolist(), table["action"].tolist())
 
 
 def _next(problem: Space, table: pd.DataFrame) -> Ints:

@@ -13,19 +13,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from expdesign.model.endings import NEVER_ENDS, EndlessError
+from expdesign.model.forms import dense_model
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
 from expdesign.model.periods import backward_induction, state_occupancy
 from expdesign.model.policy import Policy, PolicyLike
-from expdesign.model.pools import shared_outcomes
-from expdesign.model.problem import Problem
+from expdesign.model.problem import Problem, gather_rows
 from expdesign.model.solving import optimise, optimise_fully, policy_occupancy, policy_values
-from expdesign.model.space import axis_of, pair_places
+from expdesign.model.space import shared_outcomes
 from expdesign.model.transitions import Transitions
 from expdesign.model.units import Link, Units
 from expdesign.support.arrays import Floats, Ints
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
-from expdesign.support.limits import MAX_OUTCOMES, refuse_above
 
 #: A regret below this share of the largest value is rounding, and is reported as 0.
 _REGRET_RESOLUTION = 1e-10
@@ -35,14 +34,12 @@ _REGRET_RESOLUTION = 1e-10
 class Solution(Tabular):
     """v* for each state, an optimal pair in each, and a bound on the error of both, rounding apart.
 
-    Where the problem has periods, `values` and `pairs` have a row for each.
-
     Attributes
     ----------
     problem
         The problem.
     values
-        v*: shape (S,), or (T, S).
+        v*: shape (S,), or (T, S) with periods.
     pairs
         The position of an optimal pair, in the same shape.
     error
@@ -501,53 +498,7 @@ class MDP(Tabular):
         R : ndarray
             The mean reward ``R[s, a]``, which is −∞ (as a cost, +∞) where an action is not allowed.
         """
-        problem, periods = self.problem, len(self._stages)
-        (rows, columns, (size, width)), (places, _) = (
-            pair_places(problem),
-            axis_of(problem.states, problem.terminals),
-        )
-        size += size == problem.n_states and any(stage.ending.any() for stage in self._stages)
-        ends = np.setdiff1d(np.arange(size), places)
-        refuse_above(periods * size * width * size, MAX_OUTCOMES, "entries of a dense model (use to_frame)")
-        chances = np.zeros((periods, size, width, size))
-        rewards = np.full((periods, size, width), -problem.sign * np.inf)
-        chances[:, ends, :, ends], rewards[:, ends], rewards[:, rows, columns] = 1.0, 0.0, self.rewards
-        for table, stage in zip(chances, self._stages, strict=True):
-            table[rows[:, None], columns[:, None], places] = stage.matrix().toarray()
-            table[rows[:, None], columns[:, None], ends[:1]] = stage.ending[:, None]
-        return (chances, rewards) if problem.link.by_period else (chances[0], rewards[0])
+        return dense_model(self.problem, self._stages, self.rewards)
 
     def __repr__(self) -> str:
         return repr(self.problem).replace("Problem", "MDP", 1)
-
-
-def gather_rows(
-    problem: Problem,
-    pair: ArrayLike,
-    next_state: ArrayLike,
-    reward: ArrayLike,
-    weight: ArrayLike,
-    name: str,
-    period: ArrayLike | None = None,
-) -> Outcomes:
-    """Check rows of positions, whose weights are called `name`, and collect them by row of the link."""
-    pairs, states = np.asarray(pair, np.int64), np.asarray(next_state, np.int64)
-    rewards = np.asarray(reward, np.float64)
-    weights = np.broadcast_to(np.asarray(weight, np.float64), pairs.shape)
-    if not pairs.shape == states.shape == rewards.shape or ((pairs < 0) | (pairs >= problem.n_pairs)).any():
-        raise InputError(f"each row needs a pair in 0..{problem.n_pairs - 1}, a next state and a reward")
-    link = problem.link
-    rows = link.row(pairs, period)
-    if ((rows < 0) | (rows >= link.index.size)).any():
-        raise InputError(f"each row needs a period in 0..{len(link.index) - 1}")
-    for holds, values, message in (
-        ((states >= 0) & (states <= problem.n_states), states, "the position {:g} is not a next state"),
-        (np.isfinite(weights) & (weights >= 0), weights, f"the {name} must be 0 or more, not {{:g}}"),
-        (np.isfinite(rewards) | (weights == 0), rewards, "the reward must be a finite number, not {:g}"),
-    ):
-        if not holds.all():
-            row = int(np.argmin(holds))
-            raise InputError(f"{problem.describe_row(rows[row])}: {message.format(values[row])}")
-    outcomes = Outcomes.gather(link.index.size, rows, states, rewards, weights)
-    problem.check_outcomes(link.pool(outcomes))
-    return outcomes

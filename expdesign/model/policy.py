@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from expdesign.model.forms import Rule, by_state_and_action, policy_chances, rule_chances
+from expdesign.model.pairs import UNKNOWN_ACTION, Label
 from expdesign.model.problem import Problem
-from expdesign.model.space import UNKNOWN_ACTION, Label, by_state_and_action, numbers_of, places_in
 from expdesign.model.transitions import average
 from expdesign.support.arrays import Floats, Ints
 from expdesign.support.display import Tabular
-from expdesign.support.errors import InputError, number, whole
+from expdesign.support.errors import InputError, whole
 
-#: What to do in each state: one action, or the probability of each.
-Rule: TypeAlias = Mapping[Label, Label | Mapping[Label, float]]
 #: Whatever `Policy.of` takes.
 PolicyLike: TypeAlias = "Policy | Rule | Sequence[Rule] | pd.Series | pd.DataFrame | ArrayLike"
 
@@ -91,12 +90,7 @@ class Policy(Tabular):
         """
         if isinstance(policy, Policy):
             return policy.on(problem)
-        rules: Any = _frame_rules(policy) if isinstance(policy, pd.DataFrame) else policy
-        if isinstance(rules, Mapping | pd.Series):
-            return cls.from_dict(problem, _acting(problem, rules))
-        if isinstance(rules, list | tuple) and rules and isinstance(rules[0], Mapping | pd.Series):
-            return cls.from_dict(problem, [_acting(problem, rule) for rule in rules])
-        return cls.from_probabilities(problem, cls(problem, _array_chances(problem, rules)).probabilities)
+        return cls.from_probabilities(problem, cls(problem, policy_chances(problem, policy)).probabilities)
 
     @classmethod
     def from_pairs(cls, problem: Problem, pairs: Ints) -> "Policy":
@@ -181,8 +175,8 @@ class Policy(Tabular):
         Policy
         """
         if isinstance(actions, Mapping):
-            return cls.from_probabilities(problem, _chances(problem, actions))
-        by_period = np.array([_chances(problem, rule) for rule in actions]).reshape(-1, problem.n_pairs)
+            return cls.from_probabilities(problem, rule_chances(problem, actions))
+        by_period = np.array([rule_chances(problem, rule) for rule in actions]).reshape(-1, problem.n_pairs)
         return cls.from_probabilities(problem, cls(problem, by_period).probabilities)
 
     @classmethod
@@ -308,80 +302,3 @@ class Policy(Tabular):
         kind = "deterministic" if self.is_deterministic else "stochastic"
         periods = f", {self.problem.periods} periods" if self.problem.periods else ""
         return f"Policy({kind}, {self.problem.n_states} states{periods})"
-
-
-def _chances(problem: Problem, rule: Rule) -> Floats:
-    """The probability that `rule` gives each pair."""
-    if not isinstance(rule, Mapping):
-        raise InputError(f"a policy maps each state to an action, not {rule!r}")
-    rows = [
-        (state, action, number(chance, f"the probability of action {action!r} in state {state!r}"))
-        for state, choice in rule.items()
-        for action, chance in (choice.items() if isinstance(choice, Mapping) else [(choice, 1.0)])
-    ]
-    pairs = problem.find_pairs(
-        problem.find_states(row[0] for row in rows), problem.find_actions(row[1] for row in rows)
-    )
-    if (pairs < 0).any():
-        problem.pair(*rows[int(np.argmin(pairs))][:2])  # Raises, naming the label.
-    return np.bincount(pairs, [row[2] for row in rows], problem.n_pairs).astype(np.float64)
-
-
-def _acting(problem: Problem, rule: Rule | pd.Series) -> dict[Label, Any]:
-    """`rule` in the states that can be acted from, less the actions that it never takes."""
-    choices: dict[Label, Any] = dict(rule.items())
-    acts = np.append(problem.acting_states, False)[problem.find_states(choices)]
-    return {
-        state: {a: p for a, p in choice.items() if p != 0} if isinstance(choice, Mapping) else choice
-        for (state, choice), kept in zip(choices.items(), acts, strict=True)
-        if kept
-    }
-
-
-def _frame_rules(frame: pd.DataFrame) -> Rule | list[Rule]:
-    """The rule in a table ``state, action`` or of states × actions; with a ``period``, the rule of each."""
-    if "action" not in frame:
-        return {state: row.to_dict() for state, row in frame.fillna(0).iterrows()}
-    if "period" in frame:
-        return [_frame_rules(rows.drop(columns="period")) for _, rows in frame.groupby("period")]  # type: ignore[misc]
-    rule: dict[Label, dict[Label, float]] = {}
-    chances = frame.get("probability", [1.0] * len(frame))
-    for state, action, chance in zip(frame.get("state", frame.index), frame["action"], chances, strict=True):
-        rule.setdefault(state, {})[action] = chance
-    return rule
-
-
-def _array_chances(problem: Problem, given: Any) -> Floats:
-    """The probability of each pair, from an array of actions or of probabilities, perhaps by period."""
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise InputError(f"the policy is no array: {error}") from error
-    # With periods, a matrix of whole numbers or of text has the actions of each period.
-    is_by_period = array.ndim == 2 and len(array) == problem.periods and array.dtype.kind not in "fb"
-    has_actions = array.ndim == 1 or is_by_period
-    states = (
-        places_in(problem.states, array.shape[-1 if has_actions else -2]) if 0 < array.ndim <= 3 else None
-    )
-    if states is not None and has_actions:
-        return np.apply_along_axis(
-            lambda row: _chances(problem, _array_rule(problem, row)), -1, array[..., states]
-        )
-    if states is not None and array.dtype.kind in "fiub":
-        actions = places_in(problem.actions, array.shape[-1])
-        if actions is not None:
-            return array[..., states[problem.pair_state], actions[problem.pair_action]].astype(np.float64)
-    what = f"an array of shape {array.shape}" if array.ndim else f"{given!r:.60}"
-    raise InputError(
-        f"a policy is a Policy, a mapping from states to actions, an action for each of {problem.n_states} "
-        f"states, or their chances of {len(problem.actions)} actions; not {what}. For a file, see read_policy"
-    )
-
-
-def _array_rule(problem: Problem, row: np.ndarray) -> Rule:
-    """The rule that takes the action ``row[s]``: a label or, where labels are no numbers, a position."""
-    actions = [int(each) if isinstance(each, float) and each.is_integer() else each for each in row.tolist()]
-    if numbers_of(problem.actions) is None and (problem.find_actions(actions) < 0).all():
-        positions = dict(enumerate(problem.actions))
-        actions = [positions.get(each, each) for each in actions]
-    return _acting(problem, dict(zip(problem.states, actions, strict=True)))

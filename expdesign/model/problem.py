@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from expdesign.model.knowledge import Knowledge, check_returns, check_rewards
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
-from expdesign.model.pools import pool_names
-from expdesign.model.space import UNKNOWN_ACTION, Label, Space
+from expdesign.model.pairs import UNKNOWN_ACTION, Label
+from expdesign.model.space import Space, pool_names
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError, discount_factor, interval, number, whole
 
@@ -23,15 +24,29 @@ _LIMITS = ("costs", "floors", "caps")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Problem(Space):
-    """A `Space` of states, pairs and units, with the objective and what the user has declared.
+    """The states, the J feasible (state, action) pairs and the K units, the objective, and what is declared.
 
-    It has `states`, `actions`, `pair_state`, `pair_action`, `periods`, `minimize`, `units`, `terminals` and
-    `name` from `Space`.
+    Labels are matched by their text, so the state ``7`` of an array is the state ``"7"`` of a file.
 
     Attributes
     ----------
     states, actions
-        The labels.
+        The labels. Every state has at least one pair; ending is a transition, not a state.
+    pair_state, pair_action
+        For each pair, positions in `states` and `actions`. Pairs are sorted by state.
+    periods
+        The number of decisions T of a finite horizon, or None. With periods the discount is 1 unless given,
+        and values, policies and other arrays by state or by pair have a leading axis for the period.
+    terminals
+        Labels that mean the end when they appear as a next state.
+    name
+        What output calls the problem.
+    minimize
+        Whether the numbers called rewards are costs, so that lower values are better. Rewards, ranges and
+        values keep the user's sign; regret and improvement are positive either way.
+    units
+        What is sampled, at what price and within what limits: by default each pair, at 1. Set them with
+        ``replace(costs=, floors=, caps=, pools=)``.
     discount
         In [0, 1]. None where it was not given: counting works, and anything about values asks for it.
     start
@@ -53,18 +68,6 @@ class Problem(Space):
         The source's own limit on an episode.
     assumptions
         Sentences on what was assumed while reading the source, for the output to repeat.
-    pair_state, pair_action
-        The positions of each pair's state and action.
-    periods
-        The finite horizon T, or None.
-    minimize
-        Whether the numbers are costs.
-    units
-        What can be sampled, with its prices and limits.
-    terminals
-        The labels that end an episode.
-    name
-        What output calls the problem.
     """
 
     discount: float | None = None
@@ -217,6 +220,40 @@ class Problem(Space):
         changes = {name: declared[name] for name in self.inferred}
         return self.replace(**changes, assumptions=(*self.assumptions, note))
 
+    @property
+    def sign(self) -> int:
+        """−1 for costs and +1 for rewards: the factor between this problem's values and `as_rewards`'."""
+        return -1 if self.minimize else 1
+
+    def signed(self, limits: tuple[float, float]) -> tuple[float, float]:
+        """An interval of `as_rewards`' values in this problem's sign, or the reverse.
+
+        Parameters
+        ----------
+        limits
+            The low end and the high end.
+
+        Returns
+        -------
+        tuple[float, float]
+        """
+        return (0.0 - limits[1], 0.0 - limits[0]) if self.minimize else limits
+
+    def require_same_sense(self, other: Problem, what: str) -> None:
+        """Raise if one problem has costs and the other, to which `what` belongs, has rewards.
+
+        Parameters
+        ----------
+        other
+            The problem to compare with.
+        what
+            What the error calls the thing that belongs to `other`.
+        """
+        if other.minimize != self.minimize:
+            raise InputError(
+                f"{what} holds {other.payoff}s, but {self.name} holds {self.payoff}s: they cannot be mixed"
+            )
+
     def as_rewards(self) -> Problem:
         """The equivalent problem that maximises: costs, and what is declared about them, change sign.
 
@@ -228,11 +265,10 @@ class Problem(Space):
 
     @cached_property
     def _negated(self) -> Problem:
+        link = self.parameters.negated if self.parameters else self.link
         return dataclasses.replace(
             self,
-            units=dataclasses.replace(self.units, link=self.parameters.negated)
-            if self.parameters
-            else self.units,
+            units=dataclasses.replace(self.units, link=link),
             minimize=False,
             reward_range=self.reward_range and self.signed(self.reward_range),
             return_range=self.return_range and self.signed(self.return_range),
@@ -295,10 +331,8 @@ class Problem(Space):
         tuple[float, float]
         """
         low, high = self.reward_range or (-math.inf, math.inf)
-        low, high = (
-            (low * self.effective_horizon if low < 0 else low),
-            (high * self.effective_horizon if high > 0 else high),
-        )
+        low *= self.effective_horizon if low < 0 else 1
+        high *= self.effective_horizon if high > 0 else 1
         least, most = self.return_range or (low, high)
         return max(low, least), min(high, most)
 
@@ -360,7 +394,38 @@ class Problem(Space):
     def __repr__(self) -> str:
         sizes = f"{self.n_states} states, {self.n_pairs} pairs"
         sizes += f", {self.n_units} parameters" * bool(self.parameters)
-        sizes += f", {self.n_units} units" * self.link.pooled + f", {self.periods} periods" * bool(
-            self.periods
-        )
+        sizes += f", {self.n_units} units" * self.link.pooled
+        sizes += f", {self.periods} periods" * bool(self.periods)
         return f"Problem({self.name!r}, {sizes}, discount={self.discount})"
+
+
+def gather_rows(
+    problem: Problem,
+    pair: ArrayLike,
+    next_state: ArrayLike,
+    reward: ArrayLike,
+    weight: ArrayLike,
+    name: str,
+    period: ArrayLike | None = None,
+) -> Outcomes:
+    """Check rows of positions, whose weights are called `name`, and collect them by row of the link."""
+    pairs, states = np.asarray(pair, np.int64), np.asarray(next_state, np.int64)
+    rewards = np.asarray(reward, np.float64)
+    weights = np.broadcast_to(np.asarray(weight, np.float64), pairs.shape)
+    if not pairs.shape == states.shape == rewards.shape or ((pairs < 0) | (pairs >= problem.n_pairs)).any():
+        raise InputError(f"each row needs a pair in 0..{problem.n_pairs - 1}, a next state and a reward")
+    link = problem.link
+    rows = link.row(pairs, period)
+    if ((rows < 0) | (rows >= link.index.size)).any():
+        raise InputError(f"each row needs a period in 0..{len(link.index) - 1}")
+    for holds, values, message in (
+        ((states >= 0) & (states <= problem.n_states), states, "the position {:g} is not a next state"),
+        (np.isfinite(weights) & (weights >= 0), weights, f"the {name} must be 0 or more, not {{:g}}"),
+        (np.isfinite(rewards) | (weights == 0), rewards, "the reward must be a finite number, not {:g}"),
+    ):
+        if not holds.all():
+            row = int(np.argmin(holds))
+            raise InputError(f"{problem.describe_row(rows[row])}: {message.format(values[row])}")
+    outcomes = Outcomes.gather(link.index.size, rows, states, rewards, weights)
+    problem.check_outcomes(link.pool(outcomes))
+    return outcomes

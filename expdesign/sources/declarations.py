@@ -10,7 +10,7 @@ import pandas as pd
 from expdesign.collection import Simulator
 from expdesign.model import MDP, Counts, Knowledge, Label, Outcomes, Policy, Problem
 from expdesign.model.outcomes import SUM_TOLERANCE
-from expdesign.model.pools import shared_outcomes
+from expdesign.model.space import shared_outcomes
 from expdesign.sources.label_lists import names_a_file, terminal_labels
 from expdesign.sources.labels import find, some, spell
 from expdesign.sources.pairs import read_actions, with_limits

@@ -12,8 +12,8 @@ import pandas as pd
 from expdesign.collection import is_store, read_store
 from expdesign.model import Counts, Problem
 from expdesign.model.beliefs import Belief, Beta, Dirichlet, Gamma, LogNormal
-from expdesign.model.counts import REASON_JOINER
 from expdesign.model.parameters import ParameterLink
+from expdesign.model.violations import REASON_JOINER
 from expdesign.sources.labels import find, some
 from expdesign.sources.steps import BATCH_JOINER
 from expdesign.sources.table import InputTable, read_table

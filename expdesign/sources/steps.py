@@ -9,7 +9,7 @@ import pandas as pd
 
 from expdesign.collection import is_store, read_store
 from expdesign.model import Check, Counts
-from expdesign.model.counts import REASON_JOINER
+from expdesign.model.violations import REASON_JOINER
 from expdesign.sources import panels
 from expdesign.sources.checks import Report, endings, markov, order
 from expdesign.sources.columns import missing_column, titled

@@ -9,8 +9,8 @@ from expdesign.design.protocol import StrategyRefusedError
 from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Policy, Problem
 from expdesign.model.outcomes import Outcomes
+from expdesign.model.pairs import UNKNOWN_ACTION
 from expdesign.model.solving import policy_occupancy
-from expdesign.model.space import UNKNOWN_ACTION
 from expdesign.model.transitions import Transitions
 from expdesign.support.arrays import Bools, Floats
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from expdesign.model import Counts, Label
-from expdesign.model.counts import ALLOWED_FOR
+from expdesign.model.violations import ALLOWED_FOR
 from expdesign.sources.checks import Report, markov
 from expdesign.sources.columns import title_words
 from expdesign.sources.labels import Labels, joint_codes
