@@ -133,24 +133,29 @@ def advantage(ambiguity: Ambiguity, policy: Floats, anchor: Side) -> Bracket:
     nothing, discount = sparse.csr_array((layout.n_states, layout.n_states)), min(layout.gamma, _NEARLY_ONE)
     resolvent = None if is_sparse(layout.problem) else layout.resolvent(rows.chain(anchor.policy), discount)
     if resolvent is None:
-        return _combine(ambiguity, backups, anchor.values, change, nothing)
+        return _combine(ambiguity, backups, anchor, change, nothing)
     ahead = rows.matrix() @ resolvent
     backups = _narrowed(ambiguity, anchor, backups, resolvent, ahead, (policy > 0) | (anchor.policy > 0))
-    later = layout.gamma * (change @ ahead)
-    weights = change.toarray() + later[:, layout.pair_state] * anchor.policy
-    plain = _combine(ambiguity, backups, anchor.values, change, nothing)
-    return plain.within(_combine(ambiguity, backups, anchor.values, weights, later))
+    plain = _combine(ambiguity, backups, anchor, change, nothing)
+    return plain.within(_combine(ambiguity, backups, anchor, change, layout.gamma * (change @ ahead)))
 
 
-def _combine(ambiguity: Ambiguity, backups: Bracket, values: Bracket, weights: Any, later: Any) -> Bracket:
-    """Bracket G·q − Z·u = G·t − Z·û + (γ·G·P̂ − Z)·(u − û), for the matrices G = `weights` and Z = `later`.
+def _combine(
+    ambiguity: Ambiguity, backups: Bracket, anchor: Side, change: sparse.csr_array, later: Any
+) -> Bracket:
+    """Bracket G·q − Z·u = G·t − Z·û + (γ·G·P̂ − Z)·(u − û), for W = `change`, Z = `later` and G = W + Z·β.
 
-    With G = W + Z·β that is A, whatever Z is. Z = γ·W·P̂·N makes the last term vanish.
+    That is A, whatever Z is. Z = γ·W·P̂·N makes the last term vanish. G would have S × J entries, so it is
+    held in two parts that share none: those of a state's own pairs, and the rest of Z times β.
     """
-    left = ambiguity.sets.layout.gamma * (weights @ ambiguity.sets.transitions.matrix()) - later
-    middle = weights @ backups.middle - later @ values.middle
-    reach = abs(weights) @ backups.reach + abs(left) @ values.reach
-    reach += _ROUNDING * (abs(weights) @ backups.size + abs(later) @ values.size)
+    layout, moves, values = ambiguity.sets.layout, ambiguity.sets.transitions.matrix(), anchor.values
+    average, diagonal = layout.averaging(anchor.policy), sparse.diags_array(later.diagonal())
+    own, others = change + diagonal @ average, later - diagonal
+    left = layout.gamma * (own @ moves + others @ (average @ moves)) - later
+    middle = own @ backups.middle + others @ (average @ backups.middle) - later @ values.middle
+    doubt = backups.reach + _ROUNDING * backups.size
+    reach = abs(own) @ doubt + abs(others) @ (average @ doubt) + abs(left) @ values.reach
+    reach += _ROUNDING * (abs(later) @ values.size)
     return Bracket(middle - reach, middle + reach)
 
 

@@ -144,7 +144,8 @@ def _reversals(
     probes = int(np.clip(tuning.probe_entries // plug_in.gaps.size, tuning.fewest_probes, tuning.probes))
     signs = random_signs((*problem.pair_shape, probes), rng)
     errors = noise.errors(signs.reshape(-1, probes)[problem.link.rows], rng)
-    errors = influence.forward(coupling.forward(errors / np.sqrt(np.maximum(plug_in.n, 0.5))[..., None]))
+    errors /= np.sqrt(np.maximum(plug_in.n, 0.5))[..., None]
+    errors = influence.forward(coupling.forward(errors))
     errors -= plug_in.of_best(errors)
     spread = np.sqrt(np.einsum("...k,...k", errors, errors) / probes + 1e-6 * _own_variances(coupling, noise))
     risk = np.where(plug_in.is_best, 0.0, occupancy * tuning.density(plug_in.gaps / spread) / spread)

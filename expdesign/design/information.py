@@ -14,6 +14,7 @@ That error comes from independent scrambles of a Sobol sequence.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import Counter
@@ -100,6 +101,9 @@ class Preposterior:
             today
         )
         self._fit = _Polynomial(self.beliefs, self._training, gains)
+        # Most figures change one parameter, and can reuse the moments of all the others.
+        self._prior_moments = self._fit.moments(self.beliefs)
+        self._moments_after = functools.lru_cache(2 * len(self.beliefs))(self._approximate_moments)
         if not self._covers:
             n = min(n, draws(len(self.beliefs) * to_solve / 4 + 12 * to_solve))
         self._simulate(candidates, n, stream)
@@ -119,7 +123,7 @@ class Preposterior:
         values = np.hstack(columns)
         self._today, regrets = values[1], values[0] - values[1]
         regrets[regrets <= _noise(values[0])] = 0.0
-        self._residuals = values[1:] - self._today - self._fit.expected(self._truth)
+        self._residuals = values[1:] - self._today - self._fit.expected(self._fit.moments(self._truth))
         self.value, self.evpi = SimulatedMean.of(self.problem.sign * self._today), SimulatedMean.of(regrets)
 
     @property
@@ -153,18 +157,24 @@ class Preposterior:
         The posterior mean is taken to be mean + √(n/(n⁰ + n))·(θ − mean), which has the right mean and
         variance (the Gaussian approximation of Jalal and Alarid-Escudero).
         """
-        posteriors = []
-        for belief, truth, n in zip(self.beliefs, self._training, samples.tolist(), strict=True):
-            mean = belief.mean[:, None]
-            stretch = math.sqrt(n * (belief.sample_size + n)) if n else 0.0
-            posteriors.append(belief.updated(n * mean + stretch * (truth - mean), n))
-        gains = self._fit.expected(posteriors)
+        gains = self._fit.expected([self._moments_after(*each) for each in enumerate(samples.tolist())])
         # Without data each candidate's gain is the same in all draws, and so is no gain from information.
         return float(gains.max(axis=0).mean() - gains.mean(axis=1).max())
 
+    def _approximate_moments(self, unit: int, n: float) -> Floats:
+        belief = self.beliefs[unit]
+        mean, stretch = belief.mean[:, None], math.sqrt(n * (belief.sample_size + n)) if n else 0.0
+        return self._fit.moments_of(
+            unit, belief.updated(n * mean + stretch * (self._training[unit] - mean), n)
+        )
+
     def _judged(self, known: Sequence[Belief | Floats]) -> SimulatedMean:
         """The gain from acting on `known`: for each parameter, a belief or a value in each fresh draw."""
-        gains, draws = self._fit.expected(known), np.arange(self.draws)
+        moments = [
+            self._prior_moments[unit] if each is self.beliefs[unit] else self._fit.moments_of(unit, each)
+            for unit, each in enumerate(known)
+        ]
+        gains, draws = self._fit.expected(moments), np.arange(self.draws)
         picked = gains.argmax(axis=0)
         figure = SimulatedMean.of(gains[picked, draws] + self._residuals[picked, draws])
         if not self._covers:
@@ -218,12 +228,12 @@ class _Polynomial:
         self._centres = [belief.mean[:, None] for belief in beliefs]
         self._scales = [np.sqrt(belief.variance)[:, None] for belief in beliefs]
         self._places = [(unit, k) for unit, belief in enumerate(beliefs) for k in range(belief.size)]
-        self._terms = [Counter([place]) for place in self._places]
-        slopes = _least_squares(self._features(draws), gains)[:, 1:]
+        self._use([Counter([place]) for place in self._places])
+        slopes = _least_squares(self._features(self.moments(draws)), gains)[:, 1:]
         wins = np.bincount(gains.argmax(axis=0), minlength=len(gains))
         higher = self._higher_terms(np.sqrt((wins + 1) @ slopes**2))[: gains.shape[1] // 8]
-        self._terms += higher
-        features, half = self._features(draws), gains.shape[1] // 2
+        self._use(self._terms + higher)
+        features, half = self._features(self.moments(draws)), gains.shape[1] // 2
 
         def held_out_error(size: int) -> float:
             fitted = _least_squares(features[:size, :half], gains[:, :half])
@@ -231,25 +241,33 @@ class _Polynomial:
 
         linear = len(self._places) + 1
         size = min(sorted({linear, *(linear + len(higher) // 2**k for k in range(7))}), key=held_out_error)
-        self._terms = self._terms[: size - 1]
+        self._use(self._terms[: size - 1])
         self._weights = _least_squares(features[:size], gains)
 
-    def expected(self, known: Sequence[Belief | Floats]) -> Floats:
-        """Each polynomial's mean, given for each parameter either a belief or its coordinates."""
-        return self._weights @ self._features(known)
+    def _use(self, terms: list[Counter[tuple[int, int]]]) -> None:
+        self._terms, self._degrees = terms, [1] * len(self._centres)
+        for term in terms:
+            for (unit, _), power in term.items():
+                self._degrees[unit] = max(self._degrees[unit], power)
 
-    def _features(self, known: Sequence[Belief | Floats]) -> Floats:
-        degrees: Counter[int] = Counter()
-        for term in self._terms:
-            degrees |= {unit: power for (unit, _), power in term.items()}
-        moments = []
-        for unit, (each, centre, scale) in enumerate(zip(known, self._centres, self._scales, strict=True)):
-            if isinstance(each, Belief):
-                belief = dataclasses.replace(each, mean=each.mean.reshape(each.size, -1))
-                moments.append(belief.moments(centre, scale, degrees[unit]))
-            else:
-                powers = itertools.accumulate([(each - centre) / scale] * degrees[unit], np.multiply)
-                moments.append(np.array([np.ones_like(each), *powers]))
+    def moments_of(self, unit: int, known: Belief | Floats) -> Floats:
+        """The mean of each power of one parameter's coordinates, given either a belief or their values."""
+        centre, scale, degree = self._centres[unit], self._scales[unit], self._degrees[unit]
+        if isinstance(known, Belief):
+            belief = dataclasses.replace(known, mean=known.mean.reshape(known.size, -1))
+            return belief.moments(centre, scale, degree)
+        powers = itertools.accumulate([(known - centre) / scale] * degree, np.multiply)
+        return np.array([np.ones_like(known), *powers])
+
+    def moments(self, known: Sequence[Belief | Floats]) -> list[Floats]:
+        """`moments_of` each parameter."""
+        return [self.moments_of(unit, each) for unit, each in enumerate(known)]
+
+    def expected(self, moments: Sequence[Floats]) -> Floats:
+        """Each polynomial's mean, from the `moments` of all parameters."""
+        return self._weights @ self._features(moments)
+
+    def _features(self, moments: Sequence[Floats]) -> Floats:
         features = np.ones((len(self._terms) + 1, max(each.shape[-1] for each in moments)))
         for row, term in zip(features[1:], self._terms, strict=True):
             for (unit, k), power in term.items():

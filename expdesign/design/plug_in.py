@@ -106,8 +106,9 @@ class Noise:
         """Probes of one sample's error for each pair, from random `signs` of shape (K, probes)."""
         errors = self._in_step * self._link.to_pairs(signs)
         if self._by_period is not None:
-            observed = np.sqrt(self._observed) * self._by_period.draw(signs.shape[1], rng)
-            errors += observed[:, self._link.index]
+            scale = np.sqrt(self._observed)
+            for period, observed in zip(errors, self._by_period.draw(signs.shape[1], rng), strict=True):
+                period += self._link.to_pairs(scale * observed)
         return errors
 
     def by_unit(self, gradients: Floats) -> Floats:
@@ -115,7 +116,7 @@ class Noise:
         link = self._link
         squares = link.to_units(self._in_step * gradients, columns=True) ** 2
         if self._by_period is not None:
-            by_period = np.array([link.to_units(each, columns=True) for each in gradients])
+            by_period = (link.to_units(each, columns=True) for each in gradients)
             squares += self._observed * self._by_period.variances(by_period)
         return squares
 

@@ -5,6 +5,7 @@ pairs, in each period that it serves (`SampleNoise`). Those errors then spread a
 Arrays by pair have the shape ``problem.pair_shape``, and one more axis at the end for several cases at once.
 """
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,7 @@ from expdesign.model.chains import NEARLY_ONE
 from expdesign.model.mdp import MDP
 from expdesign.model.periods import state_occupancy
 from expdesign.model.policy import Policy
-from expdesign.support.arrays import Floats
+from expdesign.support.arrays import Floats, Ints
 
 #: Up to this many states the system is factored. Above it, a series is summed, which is all a design needs.
 _DENSE_STATES = 1000
@@ -47,12 +48,12 @@ class Influence:
     def forward(self, errors: Floats) -> Floats:
         """G·e: the changes in the action values, for each column of `errors`."""
         problem, policy = self._model.problem, self._policy
-        starts = problem.state_offsets[:-1]
+        sums = _segment_sums(problem.state_offsets)
         if problem.periods is None:
-            return errors + self._steps[0] @ self._solve(np.add.reduceat(policy * errors, starts), False)
+            return errors + self._steps[0] @ self._solve(sums @ (policy * errors), False)
         changes = np.array(np.broadcast_to(errors, problem.pair_shape + errors.shape[-1:]), np.float64)
         for t in reversed(range(problem.periods - 1)):
-            changes[t] += self._steps[t] @ np.add.reduceat(policy[t + 1] * changes[t + 1], starts)
+            changes[t] += self._steps[t] @ (sums @ (policy[t + 1] * changes[t + 1]))
         return changes
 
     def backward(self, weights: Floats) -> Floats:
@@ -123,24 +124,34 @@ class SampleNoise:
         self._sizes = np.diff(self._starts, append=len(first))
         self._future = problem.gamma * np.pad(problem.next_values(values), ((0, 0), (0, 1)))
 
-    def _factor(self, period: int) -> Floats:
-        """√p·(E[X_t | S′] − E X_t) for each unit and next state, as a column."""
-        returns = self._rewards + self._future[period, self._states]
-        means = np.add.reduceat(self._chances * returns, self._starts)
-        return (np.sqrt(self._chances) * (returns - np.repeat(means, self._sizes)))[:, None]
+    def _factors(self) -> "Iterator[scipy.sparse.csr_array]":
+        """For each period in turn, √p·(E[X_t | S′] − E X_t), with a row for each unit."""
+        factor, roots = _segment_sums(np.append(self._starts, len(self._states))), np.sqrt(self._chances)
+        for future in self._future:
+            returns = self._rewards + future[self._states]
+            means = np.add.reduceat(self._chances * returns, self._starts)
+            factor.data[:] = roots * (returns - np.repeat(means, self._sizes))
+            yield factor
 
-    def draw(self, columns: int, rng: np.random.Generator) -> Floats:
-        """Random errors, (T, K, `columns`), that have the covariance of one sample of each unit."""
+    def draw(self, columns: int, rng: np.random.Generator) -> Iterator[Floats]:
+        """Random errors, (K, `columns`) for each period, with the covariance of one sample of each unit."""
         by_state, by_unit = (random_signs((len(part), columns), rng) for part in (self._states, self._starts))
-        errors = [np.add.reduceat(self._factor(t) * by_state, self._starts) for t in range(len(self._future))]
-        return np.array(errors) + np.sqrt(self._within)[:, None] * by_unit
+        by_state, of_rewards = by_state.astype(np.float64), np.sqrt(self._within)[:, None] * by_unit
+        return (factor @ by_state + of_rewards for factor in self._factors())
 
-    def variances(self, weights: Floats) -> Floats:
-        """Var Σ_t w_t·X_t for each unit and column, (K, columns), from `weights` of shape (T, K, columns)."""
-        total = np.zeros((len(self._states), weights.shape[-1]))
-        for t, weight in enumerate(weights):
-            total += self._factor(t) * np.repeat(weight, self._sizes, axis=0)
-        return np.add.reduceat(total**2, self._starts) + self._within[:, None] * weights.sum(axis=0) ** 2
+    def variances(self, weights: Iterable[Floats]) -> Floats:
+        """Var Σ_t w_t·X_t for each unit and column, from `weights` of shape (K, columns) for each period."""
+        by_state: Floats | float = 0.0
+        by_unit: Floats | float = 0.0
+        for factor, weight in zip(self._factors(), weights, strict=True):
+            by_state += factor.T @ weight
+            by_unit += weight
+        return np.add.reduceat(by_state**2, self._starts) + self._within[:, None] * by_unit**2
+
+
+def _segment_sums(offsets: Ints) -> "scipy.sparse.csr_array":
+    """The matrix that sums the rows between `offsets`, several times faster than ``np.add.reduceat`` does."""
+    return scipy.sparse.csr_array((np.ones(offsets[-1]), np.arange(offsets[-1]), offsets))
 
 
 def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
