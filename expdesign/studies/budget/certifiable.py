@@ -5,7 +5,8 @@ bounds. Where they are affordable, a few simulated runs then move it to their me
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,33 +14,32 @@ from expdesign.bounds.regret import regret_bound
 from expdesign.collection import Collector
 from expdesign.design import expected_counts, get_strategy
 from expdesign.design.planning import unrounded_round
-from expdesign.model import MDP, Counts
+from expdesign.model import Counts
 from expdesign.studies.budget.curves import Band, Curve
-from expdesign.studies.budget.search import Search, bound_work, budget_up_to
-from expdesign.studies.budget.simulation import AssumedModel
+from expdesign.studies.budget.search import AssumedModel, Search, bound_work, budget_up_to
 from expdesign.studies.experiment import Experiment
 from expdesign.support.arrays import Floats
+from expdesign.support.progress import report
 from expdesign.support.streams import Stream
 
 #: The factor between the forecast's rounds, and the halvings of the round in which the bound reaches ε.
-FORECAST_GROWTH, _HALVINGS = 3.0, 4
+_FORECAST_GROWTH, _HALVINGS = 3.0, 4
 #: For each strategy, about how many bounds a forecast and a simulated run take.
-FORECAST_BOUNDS = {"uniform": 18, "certificate": 70}
+_FORECAST_BOUNDS = {"uniform": 18, "certificate": 70}
 _RUN_BOUNDS = {"uniform": 35, "certificate": 170}
 #: How far real runs end above the forecast, which wastes nothing on noise.
 _WASTE = {"uniform": 1.0, "certificate": 1.1}
-_WORK, _FEWEST_RUNS, _MOST_RUNS = 0.6, 3, 9
+#: The work allowed on a known model and on a pilot, and the fewest and the most runs or posterior samples.
+_WORK, _PILOT_WORK, _FEWEST_RUNS, _MOST_RUNS = 0.6, 3.0, 3, 9
+#: Posterior samples look easier than the truth, above all to a guarantee, which must tell all rivals apart.
+#: With s the standard deviation of their log costs, the range reaches this many times √s from their median.
+_REACH = (-0.75, 2.35)
 #: A simulated uniform run skips the checks below this share of the forecast. Any gives up this far above it.
 _SKIPPED, _PATIENCE = 0.2, 100.0
 
 
-def forecast(
-    assumed: AssumedModel,
-    name: str,
-    costs: list[float],
-    epsilon: float | None,
-    delta: float,
-    step_done: Callable[[], None] = lambda: None,
+def _forecast(
+    assumed: AssumedModel, name: str, costs: list[float], epsilon: float | None, delta: float, stage: str = ""
 ) -> Curve:
     """The bound at each of `costs`, up to one past `epsilon`, were every draw as the model expects."""
     model, strategy = assumed.model, get_strategy(name, delta=delta)
@@ -53,7 +53,7 @@ def forecast(
     def certifies(totals: Floats) -> bool:
         bound = regret_bound(imagined(totals), delta=delta).overall
         points.append((float(problem.costs @ totals), float(totals.sum()), bound))
-        step_done()
+        report(stage, 0, None)
         return bound <= (epsilon or 0.0)
 
     totals, crossed = in_hand, False
@@ -76,15 +76,9 @@ def forecast(
 def certifiable(search: Search, assumed: AssumedModel, strategy: str) -> tuple[Band, int]:
     """The band for `strategy` on a known model, and the number of runs that corrected and spread it."""
     work, task = bound_work(assumed.model), f"certifiable, {strategy}"
-    search.afford(work * FORECAST_BOUNDS[strategy], 2 * _WORK, 1, 1)
-    curve = forecast(
-        assumed,
-        strategy,
-        search.ladder(FORECAST_GROWTH),
-        search.epsilon,
-        search.delta,
-        lambda: search.report(task, 0, None),
-    )
+    search.afford(work * _FORECAST_BOUNDS[strategy], 2 * _WORK, 1, 1)
+    ladder = search.ladder(_FORECAST_GROWTH)
+    curve = _forecast(assumed, strategy, ladder, search.epsilon, search.delta, stage=task)
     spent, work = assumed.data.cost, work * _RUN_BOUNDS[strategy]
     runs = int(search.effort * min(_WORK / work, _MOST_RUNS))
     expected = search.top if search.epsilon is None else curve.cost_of(search.epsilon)
@@ -102,6 +96,24 @@ def certifiable(search: Search, assumed: AssumedModel, strategy: str) -> tuple[B
     return Band(*(curve.scaled(spent, pick(ratios)) for pick in (np.median, min, max))), runs
 
 
+def certifiable_range(search: Search, assumed_models: Sequence[AssumedModel], strategy: str) -> Band:
+    """The range of the forecasts on as many posterior samples as are affordable."""
+    work = bound_work(assumed_models[0].model) * _FORECAST_BOUNDS[strategy]
+    chosen = assumed_models[: search.afford(work, _PILOT_WORK, _FEWEST_RUNS, _MOST_RUNS)]
+    ladder = search.ladder(_FORECAST_GROWTH)
+    tasks = [(assumed, strategy, ladder, search.epsilon, search.delta) for assumed in chosen]
+    curves = search.map(_forecast, tasks, work * len(chosen), f"certifiable, {strategy}")
+    band, spent = Band.among(curves), search.data.cost
+    level = max(curve.regrets[-1] for curve in curves) if search.epsilon is None else search.epsilon
+    costs = np.array([curve.cost_of(level) for curve in curves])
+    if np.isinf(costs).any():
+        return band
+    low, high = np.exp(np.multiply(_REACH, math.sqrt(np.log(costs).std(ddof=1))))
+    if search.epsilon is None:  # No model went past the budget.
+        return band._replace(high=band.middle.scaled(spent, high, keep_end=True))
+    return Band(band.middle, band.middle.scaled(spent, low), band.middle.scaled(spent, high))
+
+
 def _simulate(
     assumed: AssumedModel,
     strategy: str,
@@ -112,24 +124,15 @@ def _simulate(
     stream: Stream,
 ) -> tuple[float, float]:
     """The cost of all data, and the bound, at the end of one run."""
-    model: MDP = assumed.model
-    data, skipped = assumed.data, _SKIPPED * (expected - assumed.data.cost)
+    model, data, skipped = assumed.model, assumed.data, _SKIPPED * (expected - assumed.data.cost)
+    experiment = partial(Experiment, model.problem, strategy=strategy, delta=delta, rng=stream)
     with Collector(model, rng=stream) as collector:
         if strategy == "uniform" and epsilon is not None and not model.problem.floors.any():
-            start = Experiment(model.problem, budget=skipped, strategy=strategy, data=data, rng=stream)
+            start = experiment(budget=skipped, data=data)
             start.advance(collector.collect)
             data, budget = start.counts, budget - start.spent
-        run = Experiment(
-            model.problem,
-            budget=budget,
-            epsilon=epsilon,
-            strategy=strategy,
-            data=data,
-            delta=delta,
-            rng=stream,
-        )
-        while run.advance(collector.collect):
-            pass
+        run = experiment(budget=budget, epsilon=epsilon, data=data)
+        run.run(collector)
     return run.counts.cost, regret_bound(run.counts, delta=delta).overall
 
 

@@ -3,12 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from expdesign.design.budgets import BudgetAnswer
+from expdesign.model import Counts
 from expdesign.support.arrays import Floats
+from expdesign.support.display import Interval
+
+#: The middle, the low and the high quantile of a range over posterior samples.
+_SHARES = (0.5, 0.07, 0.85)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +109,59 @@ class Band(NamedTuple):
     high: Curve
 
     @classmethod
-    def among(cls, curves: Sequence[Curve], shares: tuple[float, float, float]) -> "Band":
+    def among(cls, curves: Sequence[Curve], shares: Sequence[float] = _SHARES) -> "Band":
         """At each cost, the quantiles of `curves` at the middle, the low and the high one of `shares`."""
         costs = np.unique(np.concatenate([curve.costs for curve in curves]))
         samples = np.mean([curve.samples_at(costs) for curve in curves], axis=0)
         regrets = np.array([curve.regret_at(costs) for curve in curves])
         return cls(*(Curve(costs, samples, quantile(regrets, share)) for share in shares))
+
+    def answer(self, data: Counts, epsilon: float | None, budget: float | None, runs: int) -> BudgetAnswer:
+        """The budget for `epsilon`, rounded up to three digits, or else the regret after `budget`."""
+        spent, is_whole = data.cost, bool((data.problem.costs == 1).all())
+        if epsilon is None:
+            assert budget is not None
+            needed, reached, total = exactly(budget), self._regret_at(spent + budget), exactly(spent + budget)
+        else:
+            costs = _ordered(*(curve.cost_of(epsilon) for curve in self))
+            needed = Interval(*(_rounded_up(cost - spent, 1e-9 * spent, is_whole) for cost in costs))
+            enough = (max(math.ceil(min(cost, spent) - 1e-6), 1) if is_whole else cost for cost in costs)
+            total = Interval(
+                *(spent + more if more else cost for more, cost in zip(needed, enough, strict=True))
+            )
+            reached = exactly(epsilon)
+        samples = needed.value
+        if 0 < samples < math.inf and not is_whole:
+            samples = max(round(float(self.middle.samples_at(total.value)) - data.samples), 0)
+        curve = partial(self._regret_if_simulated, spent)
+        return BudgetAnswer(
+            budget=needed, epsilon=reached, samples=samples, total=total, runs=runs, curve=curve
+        )
+
+    def _regret_at(self, cost: float) -> Interval:
+        return _ordered(*(float(curve.regret_at(cost)) for curve in self))
+
+    def _regret_if_simulated(self, spent: float, budget: float) -> Interval:
+        middle, cost = self.middle, spent + budget
+        is_simulated = middle.costs[0] <= cost * (1 + 1e-9) and cost <= 1.5 * middle.costs[-1]
+        return self._regret_at(cost) if is_simulated or middle.regret_at(cost) == 0 else Interval()
+
+
+def exactly(value: float) -> Interval:
+    """A figure without a range."""
+    return Interval(value, value, value)
+
+
+def _ordered(value: float, low: float, high: float) -> Interval:
+    return Interval(value, min(low, value), max(high, value))
+
+
+def _rounded_up(budget: float, rounding: float, is_whole: bool) -> float:
+    if budget <= rounding or budget == math.inf:
+        return budget if budget == math.inf else 0.0
+    digits = 2 - math.floor(math.log10(budget))
+    digits = min(digits, 0) if is_whole else digits
+    return round(math.ceil(budget * 10.0**digits - 1e-6) / 10.0**digits, digits)
 
 
 def quantile(values: Floats, share: float) -> Floats:

@@ -1,4 +1,4 @@
-"""The three answers for both allocations, from a model or from a pilot, and why one may be missing."""
+"""The two forecasts for both allocations, from a model or from a pilot, and why one may be missing."""
 
 import dataclasses
 import math
@@ -9,23 +9,18 @@ import numpy as np
 
 from expdesign.bounds import withheld
 from expdesign.design.budgets import BudgetAnswer
-from expdesign.model import MDP, UNKNOWN_ACTION, Counts, Problem
+from expdesign.model import MDP, Counts
+from expdesign.reporting import budget_notes as notes
 from expdesign.studies.budget import pilots
-from expdesign.studies.budget.answers import WorstCase, from_band
-from expdesign.studies.budget.certifiable import certifiable
-from expdesign.studies.budget.coupling import Gain
+from expdesign.studies.budget.certifiable import certifiable, certifiable_range
 from expdesign.studies.budget.curves import Band
 from expdesign.studies.budget.predicted import predict_designed, predict_uniform
-from expdesign.studies.budget.search import Search, TooLargeError
-from expdesign.studies.budget.simulation import AssumedModel
+from expdesign.studies.budget.search import AssumedModel, Search, TooLargeError
 
 ByStrategy: TypeAlias = dict[str, BudgetAnswer]
 
 #: A pilot is too thin where the range of the predicted budget spans more than this factor.
 _WIDEST = 300.0
-_NO_REWARDS = "A guarantee needs the range that rewards can take: declare it with --reward-range."
-_FRESH = "It is for a new run with --epsilon, since a guarantee cannot use stratified samples."
-_TOO_THIN = "The pilot is too thin to tell."
 
 
 class Forecasts(NamedTuple):
@@ -64,7 +59,7 @@ def from_pilot(search: Search) -> Forecasts:
     try:
         models = pilots.posterior_models(search)
     except TooLargeError as error:
-        return Forecasts(missing(_too_large(error)), missing(_too_large(error)))
+        return Forecasts(missing(notes.too_large(error.effort)), missing(notes.too_large(error.effort)))
     predicted = predicted_from(search, models)
     total = predicted["uniform"].total
     is_capped = total.value == math.inf and search.data.problem.caps.min() < math.inf
@@ -75,7 +70,7 @@ def from_pilot(search: Search) -> Forecasts:
 
 def predicted_from(search: Search, models: Sequence[MDP]) -> ByStrategy:
     """The predicted answers over posterior samples, with a range that allows for an unseen extreme."""
-    gain = None if search.draws == "independent" else Gain.of(search)
+    gain = None if search.draws == "independent" else pilots.Gain.of(search)
     plain = gain.as_independent(search) if gain else search
     assumed_models = [
         AssumedModel(MDP(plain.data.problem, model.outcomes), plain.data, is_posterior_sample=True)
@@ -98,45 +93,31 @@ def _certifiable_from(search: Search, models: Sequence[MDP]) -> ByStrategy:
     if is_fresh := data.draws == "stratified":
         search = dataclasses.replace(search, data=Counts.empty(data.problem))
     assumed_models = [AssumedModel(model, search.data, is_posterior_sample=True) for model in models]
-    found = _certifiable(
-        search, lambda name: (pilots.certifiable_range(search, assumed_models, name), 0), None
-    )
-    return {name: dataclasses.replace(one, note=one.note or _FRESH * is_fresh) for name, one in found.items()}
+    found = _certifiable(search, lambda name: (certifiable_range(search, assumed_models, name), 0), None)
+    return {
+        name: dataclasses.replace(one, note=one.note or notes.FRESH_RUN * is_fresh)
+        for name, one in found.items()
+    }
 
 
 def _too_thin(why: str) -> Forecasts:
-    return Forecasts(missing(_TOO_THIN), missing(_TOO_THIN), thin=why)
-
-
-def _too_large(error: TooLargeError) -> str:
-    return f"This would take long to simulate: ask for it with --effort {math.ceil(error.effort)}."
+    return Forecasts(missing(notes.TOO_THIN), missing(notes.TOO_THIN), thin=why)
 
 
 def _answer(search: Search, find: Callable[[], tuple[Band, int]], never: str = "") -> BudgetAnswer:
     try:
         band, runs = find()
     except TooLargeError as error:
-        return BudgetAnswer(note=_too_large(error))
-    answer = from_band(band, search.data, search.epsilon, search.budget, runs)
+        return BudgetAnswer(note=notes.too_large(error.effort))
+    answer = band.answer(search.data, search.epsilon, search.budget, runs)
     if answer.budget.value < math.inf:
         return answer
-    return dataclasses.replace(answer, note=never or _out_of_reach(search.data.problem))
-
-
-def _out_of_reach(problem: Problem) -> str:
-    if (problem.pair_action == UNKNOWN_ACTION).any():
-        return (
-            "Some states were seen only as next states, and cannot be sampled: "
-            "declare the ends with --terminal, or their actions with --actions."
-        )
-    if (problem.caps[problem.needs_samples] < math.inf).any():
-        return "It is out of reach within the most samples that the pairs may have."
-    return "It is out of reach of any budget that was tried."
+    return dataclasses.replace(answer, note=never or notes.out_of_reach(search.data.problem))
 
 
 def _certifiable(search: Search, find: Callable[[str], tuple[Band, int]], model: MDP | None) -> ByStrategy:
     if not search.certifiable:
-        return missing("It was not asked for.")
+        return missing(notes.NOT_ASKED)
     if reasons := withheld(search.data):
         return missing(" ".join(reasons))
     never = _tie(model) if model is not None and search.epsilon == 0 else ""
@@ -155,27 +136,4 @@ def _tie(model: MDP) -> str:
         return ""
     occupancy = problem.state_sum(model.occupancy(solution.policy))[..., problem.pair_state]
     rival = problem.describe(int(np.argmax(np.where(is_tied, occupancy, -1.0))) % problem.n_pairs)
-    return f"Optimality is never certified, since {rival} ties with the best: give an epsilon above 0."
-
-
-def worst_case(uniform: WorstCase, epsilon: float | None, budget: float | None) -> ByStrategy:
-    """Bound (3), with ``maximin`` beside ``uniform`` where that differs."""
-    if uniform.width == math.inf and not uniform.is_endless:
-        return {"uniform": BudgetAnswer(note=_NO_REWARDS)}
-    found = {"uniform": uniform.answer(epsilon, budget)}
-    if (data := uniform.data) is not None and (np.ptp(data.n) or np.ptp(data.problem.costs)):
-        found["designed"] = dataclasses.replace(uniform, strategy="maximin").answer(epsilon, budget)
-    for name, answer in found.items():
-        if math.inf in (answer.budget.value, answer.epsilon.value):
-            found[name] = dataclasses.replace(answer, note=_no_formula(uniform, epsilon))
-    return found
-
-
-def _no_formula(worst: WorstCase, epsilon: float | None) -> str:
-    if worst.is_endless:
-        return "The formula needs a discount below 1, or --periods."
-    if epsilon == 0:
-        return "The formula never reaches 0."
-    if epsilon is None:
-        return "The formula needs a sample of every pair."
-    return "The number is too large to write." if worst.data is None else _out_of_reach(worst.data.problem)
+    return notes.tie(rival)

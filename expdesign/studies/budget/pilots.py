@@ -1,7 +1,9 @@
 """Forecasts from a pilot: each of many posterior samples gives its answer, and the answers give a range."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
@@ -10,21 +12,22 @@ from expdesign.bounds.extremes import StressTests
 from expdesign.model import MDP, Counts, Posterior, estimate
 from expdesign.model.prior import PRIOR
 from expdesign.model.resampling import condensed
-from expdesign.studies.budget.certifiable import FORECAST_BOUNDS, FORECAST_GROWTH, forecast
 from expdesign.studies.budget.curves import Band, Curve
 from expdesign.studies.budget.predicted import COARSE, climb, rounds_of
-from expdesign.studies.budget.search import Search, bound_work, draw_work, round_work, steps_between
-from expdesign.studies.budget.simulation import AssumedModel, Runs
+from expdesign.studies.budget.search import (
+    AssumedModel,
+    Runs,
+    Search,
+    draw_work,
+    round_work,
+    steps_between,
+)
 from expdesign.support.arrays import Floats, Ints
+from expdesign.support.progress import report
 
-#: The middle, the low and the high quantile over the models.
-_SHARES = (0.5, 0.07, 0.85)
 #: Noise pulls near rivals apart, so posterior samples look easier than the true one, and more so the further
 #: a forecast looks ahead. One of k times the data in hand is taken as k to this power.
 _GROWTH_POWER = 1.15
-#: A guarantee feels that more: it must tell all rivals apart. With s the standard deviation of the models'
-#: log costs, the range reaches this many times √s from their median.
-_CERTIFIABLE_REACH = (-0.75, 2.35)
 _FEWEST_MODELS, _MOST_MODELS, _WORK = 7, 29, 3.0
 #: A pair with fewer samples than this has hardly been looked at.
 FEW_SAMPLES = 5
@@ -34,6 +37,10 @@ _FURTHEST, _DESIGNED_RUNS = 1e6, 3
 _STEPS = 10
 #: Two actions are taken to differ if the p-value of their shares is under this.
 _ALIKE = 0.01
+_RESAMPLES = 40
+#: The gain of coupled draws is measured on few scenarios. For the middle, the low and the high end of a
+#: budget's range, its factor and its growth are multiplied by these.
+_DOUBT = (1.0, 1.5, 1 / 1.5)
 
 
 def thinness(data: Counts) -> str:
@@ -148,7 +155,7 @@ class UniformRuns:
         ]
         work = draw_work(self._assumed_models[0].model) * self.runs * _STEPS
         self._found[cost] = search.map(AssumedModel.uniform, tasks, work)
-        search.report("predicted, uniform", self._found[cost][0].samples[0], None)
+        report("predicted, uniform", self._found[cost][0].samples[0], None)
 
     def _band(self) -> Band:
         costs, share, epsilon = sorted(self._found), 1 - self._search.delta, self._search.epsilon
@@ -158,7 +165,7 @@ class UniformRuns:
             )
             for own in zip(*(self._found[cost] for cost in costs), strict=True)
         ]
-        return Band.among(curves, _SHARES)
+        return Band.among(curves)
 
     def band(self) -> Band:
         """The range of the models' curves. All but its low end is scaled to undo their optimism."""
@@ -213,19 +220,72 @@ def _typical(regrets: Floats) -> Floats:
     return np.minimum(regrets, regrets[np.isfinite(regrets)].max(initial=1e-300)).mean(axis=0)
 
 
-def certifiable_range(search: Search, assumed_models: Sequence[AssumedModel], strategy: str) -> Band:
-    """The range of the forecasts on as many of the models as are affordable."""
-    work = bound_work(assumed_models[0].model) * FORECAST_BOUNDS[strategy]
-    chosen = assumed_models[: search.afford(work, _WORK, 3, _MOST_MODELS // 3)]
-    ladder = search.ladder(FORECAST_GROWTH)
-    tasks = [(assumed, strategy, ladder, search.epsilon, search.delta) for assumed in chosen]
-    curves = search.map(forecast, tasks, work * len(chosen), f"certifiable, {strategy}")
-    band, spent = Band.among(curves, _SHARES), search.data.cost
-    level = max(curve.regrets[-1] for curve in curves) if search.epsilon is None else search.epsilon
-    costs = np.array([curve.cost_of(level) for curve in curves])
-    if np.isinf(costs).any():
-        return band
-    low, high = np.exp(np.multiply(_CERTIFIABLE_REACH, math.sqrt(np.log(costs).std(ddof=1))))
-    if search.epsilon is None:  # No model went past the budget.
-        return band._replace(high=band.middle.scaled(spent, high, keep_end=True))
-    return Band(band.middle, band.middle.scaled(spent, low), band.middle.scaled(spent, high))
+class Gain(NamedTuple):
+    """A sample under coupled draws is worth `factor` independent ones, in a pilot that cost `spent`.
+
+    A posterior sample says how each unit's outcomes are distributed, but not how they move together. So the
+    forecast is made for independent draws, and its costs are then divided by this gain.
+
+    With k times the pilot's samples it is worth k^`growth` times that. Only stratified draws have a growth:
+    near 0 with very many random numbers a call, and 1 with one.
+    """
+
+    factor: int
+    growth: float
+    spent: float
+
+    @classmethod
+    def of(cls, search: Search) -> "Gain":
+        """The ratio of Σ_j d(s_j)·f_j·Var(Δ_j), where Δ_j is a gap and f_j its density at 0."""
+        data = search.data
+        common = dataclasses.replace(
+            data, coupled=tuple(part._replace(draws="common") for part in data.coupled)
+        )
+        fitted, problem = estimate(data, estimator="plug-in"), data.problem
+        generator = search.stream.child("gain").generator()
+
+        def gaps(model: MDP) -> Floats:
+            returns = model.action_values(model.evaluate(fitted.policy))
+            return fitted.policy.average(returns)[..., problem.pair_state] - returns
+
+        def variances(counts: Counts) -> Floats:
+            draw = Posterior(counts).resampler.bootstrap
+            samples = (Counts(fitted.model.problem, draw(generator)) for _ in range(_RESAMPLES))
+            return np.var([gaps(Posterior(sample).plug_in()) for sample in samples], axis=0)
+
+        shared, apart = variances(common), variances(dataclasses.replace(data, coupled=()))
+        coupled = variances(data) if search.draws == "stratified" else shared
+        spread = np.sqrt(np.sqrt(coupled * apart)) + 1e-9 * np.abs(fitted.values).max() + 1e-300
+        occupancy = problem.state_sum(fitted.model.occupancy(fitted.policy))[..., problem.pair_state]
+        # The density is Student's t, of 3 degrees.
+        weights = occupancy / spread / (1 + (gaps(fitted.model) / spread) ** 2 / 3) ** 2
+        if (ours := (weights * coupled).sum()) == 0:
+            return cls(1, 0.0, data.cost)
+        n = max(float(data.n.mean()), 2.0)
+        # A few scenarios can agree by chance, so the factor is capped.
+        factor = np.clip(np.rint((weights * apart).sum() / ours), 1, n**2)
+        # One scenario gains nothing by stratifying, so the gain at n of them gives its power.
+        growth = np.log(max((weights * shared).sum() / ours, 1.0)) / np.log(n)
+        return cls(int(factor), float(np.clip(growth, 0.2 * (coupled is not shared), 1.0)), data.cost)
+
+    def as_independent(self, search: Search) -> Search:
+        """The same question about independent samples that tell as much."""
+        data, problem = search.data, search.data.problem
+        scaled = problem.replace(floors=self.factor * problem.floors, caps=self.factor * problem.caps)
+        data = Counts(scaled, data.outcomes._replace(weight=self.factor * data.outcomes.weight))
+        budget = search.budget
+        if budget is not None:
+            budget = data.cost * (_DOUBT[1] * (1 + budget / self.spent) ** (1 + _DOUBT[1] * self.growth) - 1)
+        return dataclasses.replace(search, data=data, budget=budget, draws="independent")
+
+    def as_coupled(self, band: Band) -> Band:
+        """A band for those independent samples, at the costs of coupled ones."""
+        return Band(
+            *(
+                curve.moved(
+                    self.spent
+                    * (curve.costs / (doubt * self.factor * self.spent)) ** (1 / (1 + doubt * self.growth))
+                )
+                for curve, doubt in zip(band, _DOUBT, strict=True)
+            )
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +15,27 @@ from expdesign.design.planning import region_of
 from expdesign.design.programs import checked_budget
 from expdesign.model import MDP, Counts, Problem
 from expdesign.model.scenarios import Draws
+from expdesign.reporting.budget_notes import SIZES_ALONE
 from expdesign.reporting.budgets import BudgetPlan
 from expdesign.studies.budget import forecasts
-from expdesign.studies.budget.answers import WorstCase
 from expdesign.studies.budget.pilots import FEW_SAMPLES
 from expdesign.studies.budget.search import Search
+from expdesign.studies.budget.worst_case import WorstCase
 from expdesign.studies.run import run
-from expdesign.support.display import Progress, silent
 from expdesign.support.errors import InputError, interval, typed_discount, whole
 from expdesign.support.job_options import DELTA, DRAWS, EPSILON, PAIRS, PILOT, RUNS_EFFORT
+from expdesign.support.progress import Progress, report, reporting_to, stages
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: After a pilot that is too thin, bring every pair to this many samples, or to this many times the fewest.
 _FIRST_SAMPLES, _FIRST_GROWTH = 50, 4
+#: The stages of a search, with their usual shares of the time.
+_STAGES = {
+    "predicted, uniform": 0.2,
+    "predicted, designed": 0.45,
+    "certifiable, uniform": 0.07,
+    "certifiable, certificate": 0.28,
+}
 
 
 def plan_budget(
@@ -49,7 +58,7 @@ def plan_budget(
     store: str | PathLike[str] | None = None,
     keep: Callable[[Counts], object] | None = None,
     rng: Seed = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> BudgetPlan:
     """How much to spend for a policy within `epsilon` of the best, or which epsilon `budget` buys.
 
@@ -121,13 +130,25 @@ def plan_budget(
         effort=RUNS_EFFORT.required(effort),
         jobs=worker_count(jobs),
         stream=as_stream(0 if rng is None else rng),
-        progress=progress,
         certifiable=certifiable,
     )
-    if search.budget is not None and pilot is None:
-        region_of(data, search.budget).cheapest()  # Raises where the floors cost more.
-    if pilot is None:
+    with reporting_to(progress):
+        if pilot is not None:
+            return _after_pilot(search, source, pilot, draws, keep, scheduler=scheduler, store=store, rng=rng)
+        if search.budget is not None:
+            region_of(data, search.budget).cheapest()  # Raises where the floors cost more.
         return _plan(search, source if isinstance(source, MDP) else None, draws)
+
+
+def _after_pilot(
+    search: Search,
+    source: object,
+    pilot: float,
+    draws: Draws | None,
+    keep: Callable[[Counts], object] | None,
+    **options: Any,
+) -> BudgetPlan:
+    """Draw the pilot, with further `options` of `run`, and plan from its samples."""
     if not isinstance(source, MDP | Simulator):
         raise InputError("a pilot is drawn from a simulator or a model, and this source is neither")
     plans = []
@@ -138,19 +159,8 @@ def plan_budget(
             keep(counts)
         plans.append(_plan(dataclasses.replace(search, data=counts, stream=Stream(0)), None, draws))
 
-    drawn = run(
-        source,
-        pilot,
-        strategy="maximin",
-        draws=draws,
-        data=data,
-        jobs=search.jobs or 1,
-        scheduler=scheduler,
-        store=store,
-        keep=forecast,
-        rng=rng,
-        progress=progress,
-    )
+    options |= {"draws": draws, "data": search.data, "jobs": search.jobs, "progress": report}
+    drawn = run(source, pilot, strategy="maximin", keep=forecast, **options)
     return dataclasses.replace(plans[0], seed=drawn.stream.seed, pilot=drawn.spent)
 
 
@@ -176,24 +186,22 @@ def _in_hand(source: object, data: Counts | None) -> Counts:
 def _plan(search: Search, model: MDP | None, draws: Draws | None) -> BudgetPlan:
     data = search.data
     draws = draws or ("independent" if model is not None else data.draws)
-    if (
-        model is None
-        and data.samples
-        and draws not in ("independent", data.draws)
-        and data.draws != "stratified"
-    ):
+    is_told = draws in ("independent", data.draws) or data.draws == "stratified"
+    if model is None and data.samples and not is_told:
         raise InputError(
             f"{data.draws} samples cannot tell what {draws} draws gain: draw a pilot with those (--pilot)"
         )
     if model is not None:
         model.solve()
-    search = dataclasses.replace(
-        search, data=data.as_rewards(), draws=draws
-    )  # Regrets and budgets have no sign.
-    found = (
-        forecasts.from_pilot(search) if model is None else forecasts.from_model(search, model.as_rewards())
-    )
-    formula = WorstCase.of(model or data.problem, data, search.delta, "uniform")
+    # Regrets and budgets have no sign.
+    search = dataclasses.replace(search, data=data.as_rewards(), draws=draws)
+    with stages("forecasts", _STAGES):
+        found = (
+            forecasts.from_pilot(search)
+            if model is None
+            else forecasts.from_model(search, model.as_rewards())
+        )
+    formula = WorstCase.of(model or data.problem, data, search.delta)
     return BudgetPlan(
         epsilon=search.epsilon,
         budget=search.budget,
@@ -201,7 +209,7 @@ def _plan(search: Search, model: MDP | None, draws: Draws | None) -> BudgetPlan:
         basis="pilot" if model is None else "model",
         predicted=found.predicted,
         certifiable=found.certifiable,
-        worst_case=forecasts.worst_case(formula, search.epsilon, search.budget),
+        worst_case=formula.answers(search.epsilon, search.budget),
         data=data,
         draws=draws,
         models=found.models,
@@ -214,9 +222,8 @@ def _plan(search: Search, model: MDP | None, draws: Draws | None) -> BudgetPlan:
 def _first_budget(data: Counts) -> float:
     """What an even top-up that is worth another look costs. A long log needs only its gaps filled."""
     problem = data.problem
-    has_only_gaps = (
-        (data.n < FEW_SAMPLES) & (data.n < problem.caps)
-    ).any() and data.n.mean() >= _FIRST_SAMPLES
+    has_gaps = (data.n < np.minimum(FEW_SAMPLES, problem.caps)).any()
+    has_only_gaps = has_gaps and data.n.mean() >= _FIRST_SAMPLES
     each = FEW_SAMPLES if has_only_gaps else max(_FIRST_SAMPLES, _FIRST_GROWTH * data.n_min)
     wanted = np.minimum(each, problem.caps)
     return float(problem.costs @ (np.maximum(wanted, problem.floors) - data.n).clip(min=0))
@@ -245,7 +252,7 @@ def _from_sizes(
         periods=periods,
     )
     horizon = f"discount {formula.discount:g}" + (f", {periods:,} periods" if periods else "")
-    unknown = forecasts.missing("It takes a model or a pilot: sizes alone cannot tell.")
+    unknown = forecasts.missing(SIZES_ALONE)
     return BudgetPlan(
         epsilon=epsilon,
         budget=budget,
@@ -253,6 +260,6 @@ def _from_sizes(
         basis="sizes",
         predicted=unknown,
         certifiable=unknown,
-        worst_case=forecasts.worst_case(formula, epsilon, budget),
+        worst_case=formula.answers(epsilon, budget),
         sizes=f"{formula.pairs:,} pairs, {horizon} and rewards from {low:g} to {high:g}",
     )

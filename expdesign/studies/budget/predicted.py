@@ -9,10 +9,10 @@ import numpy as np
 from expdesign.design import get_strategy
 from expdesign.model import Counts
 from expdesign.studies.budget.curves import Band, Curve, quantile
-from expdesign.studies.budget.search import Search, draw_work, round_work, steps_between
-from expdesign.studies.budget.simulation import AssumedModel, Runs
+from expdesign.studies.budget.search import AssumedModel, Runs, Search, draw_work, round_work, steps_between
 from expdesign.studies.intervals import share_interval
 from expdesign.support.arrays import Floats
+from expdesign.support.progress import report
 
 #: The work allowed for each strategy, and the most runs, in units of 1/δ.
 _UNIFORM_WORK, _DESIGNED_WORK = 1.0, 1.4
@@ -29,21 +29,21 @@ _ROUNDS_AT_ONCE, _USUAL_ROUNDS, _TASKS = 2, 30, 8
 _FEW, _NEIGHBOURS = 8, 3
 
 
-def fewest_runs(delta: float) -> int:
+def _fewest_runs(delta: float) -> int:
     """The fewest runs whose second largest regret is the 1 − δ point."""
     return math.ceil(2 / delta) - 1
 
 
 def predict_uniform(search: Search, assumed: AssumedModel) -> tuple[Band, int]:
     """The band for ``uniform``, and its number of runs. Scouts find the place, and all runs go there."""
-    work, fewest = draw_work(assumed.model) * assumed.slowness, fewest_runs(search.delta)
+    work, fewest = draw_work(assumed.model) * assumed.slowness, _fewest_runs(search.delta)
     steps = _FINE_STEPS if search.budget is None else 1
     runs = search.afford(work * (steps + 12), _UNIFORM_WORK, fewest, round(_UNIFORM_RUNS / search.delta))
     scouted = _scout(search, assumed, min(runs, max(_SCOUTS, fewest)))
     near = _near(search, scouted)
     while True:
         stream = search.stream.child("uniform")
-        tasks = [(near, part, stream) for part in shared_out(runs)]
+        tasks = [(near, part, stream) for part in _shared_out(runs)]
         found = Runs.joined(search.map(assumed.uniform, tasks, work * runs * len(near), "predicted, uniform"))
         band = _band(search, near, found)
         if near[-1] >= search.top or band.middle.regrets[-1] <= search.target:
@@ -57,7 +57,7 @@ def _scout(search: Search, assumed: AssumedModel, runs: int) -> Curve:
     for cost in search.ladder(COARSE):
         found = assumed.uniform([cost], range(runs), search.stream.child("scouts"))
         points.append((cost, found.samples[0], quantile(found.regrets, 1 - search.delta)[0]))
-        search.report("predicted, uniform", found.samples[0], None)
+        report("predicted, uniform", found.samples[0], None)
         if Curve.through(points).cost_of(search.target) * _HELD**2 <= cost:
             break
     return Curve.through(points)
@@ -91,11 +91,10 @@ def predict_designed(search: Search, assumed: AssumedModel, reach: float) -> tup
     rounds = sum(cost <= reach * _HELD for cost in costs)
     work = round_work(assumed.model) * assumed.slowness * rounds
     runs = search.afford(
-        work, _DESIGNED_WORK, fewest_runs(search.delta), round(_DESIGNED_RUNS / search.delta)
+        work, _DESIGNED_WORK, _fewest_runs(search.delta), round(_DESIGNED_RUNS / search.delta)
     )
-    for done, found in climb(
-        search, costs, [assumed] * len(shared_out(runs)), shared_out(runs), work * runs, rounds
-    ):
+    parts = _shared_out(runs)
+    for done, found in climb(search, costs, [assumed] * len(parts), parts, work * runs, rounds):
         band = _band(search, done, found)
         if band.middle.cost_of(search.target) * _HELD <= done[-1]:
             break
@@ -137,11 +136,11 @@ def climb(
         results = search.map(AssumedModel.designed, tasks, work)
         stages.append(Runs.joined([found for found, _ in results]))
         reached = [ends for _, ends in results]
-        search.report("predicted, designed", done + len(stage), max(expected, done + len(stage) + 1))
+        report("predicted, designed", done + len(stage), max(expected, done + len(stage) + 1))
         yield costs[: done + len(stage)], Runs(*(np.hstack(part) for part in zip(*stages, strict=True)))
 
 
-def shared_out(runs: int) -> list[range]:
+def _shared_out(runs: int) -> list[range]:
     """The runs, in tasks. Their number does not depend on the workers, and so neither does any result."""
     edges = np.linspace(0, runs, min(_TASKS, runs) + 1).round().astype(int)
     return [range(start, stop) for start, stop in itertools.pairwise(edges)]
