@@ -152,17 +152,25 @@ class PolicyFit(Tabular):
         The random numbers that repeat the run.
     draws
         How the rollouts' random numbers were chosen.
+    strategy
+        The name of the strategy that chose their starts.
     """
 
     policy: Any
     evaluations: tuple[ValueFit, ...]
     stream: Stream
     draws: Draws = "independent"
+    strategy: str = "g-optimal"
 
     @property
     def calls(self) -> int:
         """The simulator calls in all."""
         return sum(fit.calls for fit in self.evaluations)
+
+    @property
+    def rollouts(self) -> int:
+        """The number of rollouts in all."""
+        return sum(fit.rollouts for fit in self.evaluations)
 
     @property
     def cost(self) -> float:

@@ -1,27 +1,37 @@
-"""Simulators whose states cannot be listed: a step function or an environment, and states to start from."""
+"""Features on a simulator whose states cannot be listed: a step function, or a Gymnasium environment."""
 
 import itertools
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from expdesign.collection import load_function
-from expdesign.collection.rollouts import Step
-from expdesign.collection.simulators import plain, typed
+from expdesign.collection import Collector, load_function
+from expdesign.collection.environments import environment_title
+from expdesign.collection.functions import code_title, code_version
+from expdesign.collection.loading import users_folder
+from expdesign.collection.rollouts import LoggedStates, Walker, extreme_rewards
+from expdesign.collection.simulators import plain, typed, without_addresses
+from expdesign.linear.bases import KINDS, coordinates, parse
+from expdesign.linear.candidates import Candidates
+from expdesign.sources.features import FeatureMap, Features, LinearPolicy
+from expdesign.sources.tasks import FeatureTask, LoggedPairs, LogPlan, is_random
+from expdesign.support.streams import Stream, digest
 from expdesign.design.planning import EPISODE_LENGTH
 from expdesign.sources.environments import make_environment
 from expdesign.sources.table import read_table
 from expdesign.support.arrays import Floats
-from expdesign.support.errors import InputError, interval
+from expdesign.support.errors import InputError, describe_exception, interval
 from expdesign.support.files import is_file
 from expdesign.support.limits import MAX_STATES, refuse_above
 from expdesign.support.options import SourceOptions, flags_of, literal
 
 #: The steps that it takes to find out whether a state can be set.
-PROBES = 2
+_PROBES = 2
 
 #: A box gets an even grid of about this many states, and never fewer than three on an axis.
 _GRID_STATES = 4096
@@ -40,10 +50,11 @@ _CONTINUOUS_OPTIONS = (
 )
 
 
-class SettableEnvironment:
+class _SettableEnvironment:
     """Steps an environment, through its wrappers, from any value of ``env.unwrapped.state``.
 
-    That state, and not the observation, is what features and policies see. A time limit is ignored.
+    That state, and not the observation, is what features and policies see. It has `size` numbers. A time
+    limit is ignored.
     """
 
     def __init__(self, env: Any) -> None:
@@ -57,6 +68,7 @@ class SettableEnvironment:
             self._shape = np.shape(self.core.state)
         except (AttributeError, TypeError, ValueError):
             raise self._unsettable("it keeps no numbers in env.unwrapped.state") from None
+        self.size = self._first.size
 
     def _unsettable(self, reason: str) -> InputError:
         return InputError(
@@ -84,19 +96,18 @@ class SettableEnvironment:
 
     def probe(self, action: Any) -> None:
         """Step twice from one state with the same draws. The results differ if ``state`` is only a copy."""
-        first, second = (self(self._first, action, np.random.default_rng(0)) for _ in range(PROBES))
+        first, second = (self(self._first, action, np.random.default_rng(0)) for _ in range(_PROBES))
         if not np.allclose(first[0], second[0], rtol=1e-9, atol=0):
             raise self._unsettable("its step depends on more than env.unwrapped.state and env.np_random")
 
     def own_box(self) -> Floats:
         """The two ends of each coordinate, where the observation is the state and is bounded."""
         space = self.env.observation_space
-        is_state = np.size(self._observation) == self._first.size and np.allclose(
-            np.ravel(self._observation), self._first
-        )
+        observed = np.ravel(self._observation)
+        is_state = observed.size == self.size and np.allclose(observed, self._first)
         if not is_state or not hasattr(space, "low") or not (np.abs([space.low, space.high]) < 1e30).all():
             raise InputError(
-                f"say where the {self._first.size} numbers of the state of {self.name} lie: --box LOW HIGH "
+                f"say where the {self.size} numbers of the state of {self.name} lie: --box LOW HIGH "
                 "for each, or --states FILE (box= or states= in Python)"
             )
         # By way of text, a single-precision −1.2 stays −1.2.
@@ -109,16 +120,9 @@ class SettableEnvironment:
             raise InputError(f"{self.name} has no finite set of actions: list some, as in --actions=-1,0,1")
         return list(range(int(space.start), int(space.start + space.n)))
 
-    def require_size(self, states: Floats) -> None:
-        """Raise unless the rows of `states` are as long as the environment's state."""
-        if states.shape[1] != self._first.size:
-            raise InputError(
-                f"the state of {self.name} has {self._first.size} numbers, not {states.shape[1]}"
-            )
-
 
 @dataclass(frozen=True)
-class AnyOf:
+class _AnyOf:
     """Draws one of `states`."""
 
     states: list[Any]
@@ -127,60 +131,126 @@ class AnyOf:
         return self.states[rng.integers(len(self.states))]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ContinuousSource:
-    """A simulator's `step`, the `states` and `actions` that rollouts start from, and what the user declared.
+class ContinuousTask(FeatureTask):
+    """The candidates are `states`, or a grid on `box`, with every action. A policy is a function of the state."""
 
-    `begin` draws the first state of an episode. Checking that a state can be set takes `checking_calls`.
-    """
+    def __init__(self, source: Any, features: Features, options: SourceOptions, states: Any, box: Any) -> None:
+        for key, flag in flags_of(SourceOptions).items():
+            value = getattr(options, key)
+            if key not in _CONTINUOUS_OPTIONS and value is not None and value is not False:
+                raise InputError(f"{flag.name} does not apply to continuous states")
+        made = _environment(source, options)
+        self._env = env = None if made is None else _SettableEnvironment(made)
+        self._step, self._options = env or _function(source), options
+        self.name = env.name if env else getattr(self._step, "__name__", str(self._step))
+        if options.discount is None:
+            raise InputError(f"{self.name} gives no discount: pass one (--discount, or discount= in Python)")
+        self.discount, self.checking_calls = float(options.discount), _PROBES if env else 0
+        self.reward_range = None if options.reward_range is None else interval(options.reward_range, "the range")
+        if env and states is None and box is None:
+            box = env.own_box()
+        self._states = _states(states, box, features)
+        self._actions = env.own_actions() if env and options.actions is None else _actions(options.actions)
+        if env and (size := coordinates(self._states).shape[1]) != env.size:
+            raise InputError(f"the state of {self.name} has {env.size} numbers, not {size}")
+        self._begin = env.begin if env and options.start is None else _beginning(options.start, self._states)
+        self._episode_length = options.episode_length or (env and env.episode_length) or EPISODE_LENGTH
+        self.features = FeatureMap.of(features, self._states, self._actions)
+        pairs = itertools.product(self._states, range(len(self._actions)))
+        self.candidates = self.features.candidates(*zip(*pairs, strict=True))
 
+    def identity(self) -> tuple[dict[str, Any], str]:
+        begin, env = self._begin, self._env
+        return {
+            "simulator": environment_title(env.env) if env else code_title(self._step),
+            "list of states": _fingerprint(self._states),
+            "list of actions": _fingerprint(self._actions),
+            "discount": self.discount,
+            "sense": "minimize" if self._options.minimize else None,
+            "start": _fingerprint(begin.states) if isinstance(begin, _AnyOf) else code_title(begin),
+            "episode length": self._episode_length,
+        }, str(env.env) if env else code_version(self._step)
+
+    def as_policy(self, policy: Any) -> Any:
+        if is_random(policy):
+            return None
+        if not callable(policy):
+            raise InputError(
+                f"a policy for {self.name} is a function of the state, not {reprlib.repr(policy)}"
+            )
+        return policy
+
+    def walker(self, policy: Any) -> Walker:
+        agent, allowed = _Agent(self.name, self._actions, policy), self._options.allow_fixed_seeds
+        code = (self._env.core if self._env else self._step, policy)
+        return Walker(self.name, self._step, agent.act, agent.price, agent.describe, code, allowed)
+
+    def start(self, pool: Candidates, row: int) -> tuple[Any, Any]:
+        assert pool.states is not None and pool.actions is not None
+        return pool.states[row], pool.actions[row]
+
+    def greedy(self, weights: Floats) -> LinearPolicy:
+        return LinearPolicy(self.features, weights, -1 if self._options.minimize else 1)
+
+    def policy_frame(self, policy: LinearPolicy) -> pd.DataFrame:
+        scores = self.candidates.features @ (policy.sign * policy.weights)
+        best = scores.reshape(len(self._states), -1).argmax(axis=1)
+        return self.candidates.labelled(np.arange(len(self._states)) * len(self._actions) + best)
+
+    def check(self) -> None:
+        if self._env:
+            self._env.probe(self._actions[-1])
+
+    def rewards(self, policy: Any, rng: np.random.Generator) -> Floats:
+        """The rewards of one episode."""
+        walker, rewards, is_over = self.walker(policy), list[float](), False
+        with users_folder():
+            state = self._begin(rng)
+            while not is_over and len(rewards) < self._episode_length:
+                state, reward, is_over = walker.call(state, walker.act(state, rng), rng)
+                rewards.append(reward)
+        return np.array(rewards)
+
+    def logged_pairs(self, plan: LogPlan, collector: Collector, stream: Stream) -> LoggedPairs:
+        size, length = plan.steps, self._episode_length
+        order = LoggedStates(stream=stream, size=size, stride=length, begin=self._begin, actions=self._actions)
+        chunks = collector.draw(plan, order, self.walker(plan.policy))
+        states, choices = zip(*(visit for chunk in chunks for visit in chunk.details["visits"]), strict=True)
+        pool = self.features.candidates(states, choices, self.candidates.features.shape[1])
+        return LoggedPairs(pool, np.ones(size), size, size, extreme_rewards(chunks))
+
+
+def _fingerprint(labels: Sequence[Any]) -> str:
+    return digest(without_addresses(repr([plain(label) for label in labels])))
+
+
+@dataclass(frozen=True)
+class _Agent:
     name: str
-    step: Step
-    states: list[Any]
-    actions: list[Any]
-    discount: float
-    reward_range: tuple[float, float] | None
-    begin: Callable[[np.random.Generator], Any]
-    episode_length: int
-    minimize: bool
-    allow_fixed_seeds: bool
-    checking_calls: int
+    actions: Sequence[Any]
+    policy: Callable[[Any], Any] | None
 
+    def act(self, state: Any, rng: np.random.Generator) -> Any:
+        if self.policy is None:
+            return self.actions[int(rng.random() * len(self.actions))]
+        try:
+            action = self.policy(state)
+            is_known = action in self.actions
+        except Exception as error:
+            raise InputError(
+                f"the policy failed at state {reprlib.repr(state)}: {describe_exception(error)}"
+            ) from error
+        if not is_known:
+            raise InputError(
+                f"the policy chose {action!r} at state {reprlib.repr(state)}, which is not an action"
+            )
+        return action
 
-def load_continuous(
-    source: Any, options: SourceOptions, states: Any, box: Any, *, fewest: int = 0
-) -> ContinuousSource:
-    """Read a source for which `is_continuous` holds. A grid on `box` has at least `fewest` points an axis."""
-    for key, flag in flags_of(SourceOptions).items():
-        if (
-            key not in _CONTINUOUS_OPTIONS
-            and (value := getattr(options, key)) is not None
-            and value is not False
-        ):
-            raise InputError(f"{flag.name} does not apply to continuous states")
-    env = _environment(source, options)
-    step: Any = SettableEnvironment(env) if env is not None else _function(source)
-    name = step.name if env is not None else getattr(step, "__name__", str(step))
-    if options.discount is None:
-        raise InputError(f"{name} gives no discount: pass one (--discount, or discount= in Python)")
-    listed = _states(states, step.own_box() if states is None and box is None else box, fewest)
-    actions = step.own_actions() if env is not None and options.actions is None else _actions(options.actions)
-    if env is not None:
-        step.require_size(coordinates(listed))
-    length = options.episode_length or (step.episode_length if env is not None else None) or EPISODE_LENGTH
-    return ContinuousSource(
-        name=name,
-        step=step,
-        states=listed,
-        actions=actions,
-        discount=float(options.discount),
-        reward_range=None if options.reward_range is None else interval(options.reward_range, "the range"),
-        begin=step.begin if env is not None and options.start is None else _beginning(options.start, listed),
-        episode_length=length,
-        minimize=bool(options.minimize),
-        allow_fixed_seeds=options.allow_fixed_seeds,
-        checking_calls=PROBES if env is not None else 0,
-    )
+    def price(self, state: Any, action: Any) -> float:
+        return 1.0
+
+    def describe(self, state: Any, action: Any) -> str:
+        return f"{self.name} at state {reprlib.repr(state)}, action {action!r}"
 
 
 def is_continuous(source: Any, options: SourceOptions, has_states: bool) -> bool:
@@ -189,20 +259,6 @@ def is_continuous(source: Any, options: SourceOptions, has_states: bool) -> bool
         return True
     env = _environment(source, options)
     return env is not None and hasattr(env.observation_space, "low")
-
-
-def coordinates(states: Sequence[Any]) -> Floats:
-    """A row of numbers for each state."""
-    try:
-        rows = np.array(states, dtype=np.float64).reshape(len(states), -1)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"ready-made features need states that are numbers, or equally long tuples of them ({error}): "
-            "give a file or a function of features"
-        ) from error
-    if not np.isfinite(rows).all():
-        raise InputError(f"the state {states[int(np.argmin(np.isfinite(rows).all(axis=1)))]!r} is not finite")
-    return rows
 
 
 def _environment(source: Any, options: SourceOptions) -> Any:
@@ -220,7 +276,7 @@ def _function(source: Any) -> Any:
     return source
 
 
-def _states(states: Any, box: Any, fewest: int) -> list[Any]:
+def _states(states: Any, box: Any, features: Features) -> list[Any]:
     """The candidate states. Those of a grid or a table are numbers, or arrays if they have several."""
     if states is not None and box is not None:
         raise InputError("give the candidate states or a box, not both")
@@ -233,12 +289,14 @@ def _states(states: Any, box: Any, fewest: int) -> list[Any]:
         table = read_table(states, [], others=True)
         rows = np.column_stack([table.numbers(title) for title in table.others])
     else:
-        rows = _grid(box, fewest)
+        rows = _grid(box, features)
     return rows[:, 0].tolist() if rows.shape[1] == 1 else list(rows)
 
 
-def _grid(box: ArrayLike, fewest: int) -> Floats:
-    """An even grid with at least `fewest` points on an axis, which the features need to be determined."""
+def _grid(box: ArrayLike, features: Features) -> Floats:
+    """An even grid, with enough points on an axis to determine ready-made `features`."""
+    is_named = isinstance(features, str) and features.partition(":")[0] in KINDS
+    fewest = parse(str(features))[1] + 1 if is_named else 0
     try:
         ends = [interval(axis, "an axis of the box") for axis in np.array(box, np.float64, ndmin=2).tolist()]
     except (TypeError, ValueError) as error:
@@ -270,14 +328,10 @@ def _beginning(start: Any, states: list[Any]) -> Any:
     if callable(start):
         return start
     if start is None or (isinstance(start, str) and start == "uniform"):
-        return AnyOf(states)
+        return _AnyOf(states)
     state = literal(start)
     if isinstance(states[0], np.ndarray | float):
-        if coordinates([state]).size != np.size(states[0]):
+        if (row := coordinates([state])[0]).size != np.size(states[0]):
             raise InputError(f"the start {start!r} must have {np.size(states[0])} numbers, as the states do")
-        state = (
-            coordinates([state])[0]
-            if isinstance(states[0], np.ndarray)
-            else float(coordinates([state])[0, 0])
-        )
-    return AnyOf([state])
+        state = row if isinstance(states[0], np.ndarray) else float(row[0])
+    return _AnyOf([state])

@@ -1,33 +1,31 @@
-"""Jobs with features: a source as a task, and the G-optimal design against other ways to start rollouts."""
+"""Jobs with features: a source as a task, and fits of values and policies from its rollouts."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from expdesign.design.planning import EPISODE_LENGTH
-from expdesign.linear.continuous import ContinuousTask
-from expdesign.linear.features import KINDS, Features, pair_candidates, parse
-from expdesign.linear.fits import least_squares
-from expdesign.linear.iteration import ITERATIONS, LOG_SHARE, fit_policy, rollout_horizon
-from expdesign.linear.rollouts import STRATEGIES, Starts
-from expdesign.linear.tasks import FeatureTask, TabularTask
-from expdesign.model import MDP, Counts
+from expdesign.collection import Collector
+from expdesign.collection.loading import users_folder
+from expdesign.design.strategies import feature_strategy
+from expdesign.linear import PolicyFit, ValueFit
+from expdesign.model import Counts
+from expdesign.model.scenarios import Draws
 from expdesign.sources import load
-from expdesign.sources.continuous import is_continuous, load_continuous
-from expdesign.studies.compare import Mapper, compare
-from expdesign.studies.comparison import Comparison
-from expdesign.studies.lineup import listed, numbered
-from expdesign.support.arrays import Floats
+from expdesign.sources.continuous import ContinuousTask, is_continuous
+from expdesign.sources.features import Features, pair_candidates
+from expdesign.sources.rollouts import FeatureSource
+from expdesign.sources.tasks import FeatureTask, TabularTask
+from expdesign.studies.policy_iteration import PolicyIteration
 from expdesign.support.display import Progress, silent
-from expdesign.support.errors import InputError, whole
+from expdesign.support.errors import InputError
+from expdesign.support.files import FilePath
 from expdesign.support.options import SourceOptions, TableSource, combine
-from expdesign.support.streams import Seed, Stream
+from expdesign.support.streams import Seed
+
+ITERATIONS = 5
 
 
 def feature_task(
@@ -74,237 +72,115 @@ def feature_task(
     """
     options = combine(options, fields)
     if is_continuous(source, options, states is not None or box is not None):
-        is_named = isinstance(features, str) and features.partition(":")[0] in KINDS
-        fewest = parse(str(features))[1] + 1 if is_named else 0
-        return ContinuousTask(load_continuous(source, options, states, box, fewest=fewest), features)
+        return ContinuousTask(source, features, options, states, box)
     loaded = load(source, options)
-    if loaded.problem.periods or loaded.problem.link.pooled:
-        raise InputError("features take the place of pools, and fit one policy for all periods: give neither")
     if isinstance(loaded, Counts):
         raise InputError(f"{loaded.problem.name} is a log: rollouts need a model or a simulator")
     return TabularTask(loaded, pair_candidates(loaded.problem, features))
 
 
-@dataclass(frozen=True, eq=False)
-class FeatureTrials:
-    """The strategies of `fit_policy` on `task`, for `compare`.
-
-    Runs of policy iteration measure the ``regret`` and the ``value`` on a model. On continuous states they
-    measure the discounted ``value`` and the plain ``episode_return`` of `episodes` further episodes.
-
-    With `evaluate`, a run fits the action values of `policy` on a model, and measures three largest
-    differences over the pairs. ``deviation``: between the fit and its limit, the fit that the strategy would
-    give with infinite data. ``bias``: between that limit and the true values. ``error``: between the fit and
-    the true values.
-
-    Attributes
-    ----------
-    task
-        The simulator and its features.
-    evaluate
-        Whether to fit one policy's values, and not to iterate.
-    policy, iterations, horizon, behavior
-        As for `fit_policy`.
-    episodes
-        The episodes by which a policy is judged on continuous states.
-    """
-
-    task: FeatureTask
-    _: KW_ONLY
-    evaluate: bool = False
-    policy: Any = None
-    iterations: int = ITERATIONS
-    horizon: int | None = None
-    behavior: Any = None
-    episodes: int = 20
-
-    strategies = STRATEGIES
-
-    def __post_init__(self) -> None:
-        whole(self.episodes, "the number of episodes", 1)
-        if self.evaluate or not isinstance(self.task, ContinuousTask):
-            _ = self._model
-
-    @property
-    def name(self) -> str:
-        """What tables call the problem."""
-        return self.task.name
-
-    @property
-    def assumptions(self) -> tuple[str, ...]:
-        """Sentences for the report."""
-        job = (
-            "fits one policy's action values"
-            if self.evaluate
-            else f"takes {self.iterations} policy iterations"
-        )
-        return (
-            f"each run {job} by least squares on {self.task.candidates.rank} independent features, from "
-            f"rollouts of at most {self._horizon:,} steps, and pays for every step. Strategies differ only "
-            "in where rollouts start: behavior draws the starts from a log, which takes "
-            f"{LOG_SHARE:.0%} of its budget.",
-        )
-
-    def replicate(self, strategy: str, budget: int, stream: Stream) -> dict[str, float]:
-        """The measures of one run.
-
-        Parameters
-        ----------
-        strategy, budget
-            As for `fit_policy`.
-        stream
-            The source of random numbers.
-
-        Returns
-        -------
-        dict[str, float]
-        """
-        fit = fit_policy(
-            self.task,
-            budget,
-            policy=self.policy,
-            iterations=1 if self.evaluate else self.iterations,
-            strategy=strategy,
-            horizon=self.horizon,
-            behavior=self.behavior,
-            rescue=False,
-            rng=stream,
-        )
-        if self.evaluate:
-            fitted, limit = fit.evaluations[0].values, self._limit(strategy, budget)
-            differences = {
-                "deviation": fitted - limit,
-                "bias": limit - self._true,
-                "error": fitted - self._true,
-            }
-            measures = {name: float(np.abs(values).max()) for name, values in differences.items()}
-        elif isinstance(self.task, ContinuousTask):
-            measures = self._episodes(self.task, fit.policy, stream.child("episodes"))
-        else:
-            values, problem = self._model.evaluate(fit.policy), self._model.problem
-            measures = {
-                "regret": problem.overall(self._model.shortfall(values)),
-                "value": problem.at_start(values),
-            }
-        return measures | {"rollouts": sum(each.rollouts for each in fit.evaluations)}
-
-    def _episodes(self, task: ContinuousTask, policy: Any, stream: Stream) -> dict[str, float]:
-        """These episodes judge the policy and do not inform it, so the budget does not pay for them."""
-        rewards = [task.rewards(policy, stream.child(at).generator()) for at in range(self.episodes)]
-        return {
-            "value": float(np.mean([each @ task.discount ** np.arange(len(each)) for each in rewards])),
-            "episode_return": float(np.mean([each.sum() for each in rewards])),
-        }
-
-    @cached_property
-    def _horizon(self) -> int:
-        return rollout_horizon(self.task, self.horizon)
-
-    @property
-    def _model(self) -> MDP:
-        if self.task.model is None:
-            raise InputError(f"{self.name} is not a model: this comparison needs its true values")
-        return self.task.model
-
-    @cached_property
-    def _true(self) -> Floats:
-        return self._backup(self._model.evaluate(self.task.as_policy(self.policy)))
-
-    @cached_property
-    def _truncated(self) -> Floats:
-        """The mean return of a rollout from each pair."""
-        policy, returns = self.task.as_policy(self.policy), self._model.rewards
-        for _ in range(self._horizon - 1):
-            returns = self._backup(policy.average(returns))
-        return returns
-
-    def _backup(self, values: Floats) -> Floats:
-        return self._model.rewards + self.task.discount * self._model.transitions.expect(values)
-
-    @cached_property
-    def _logged(self) -> Floats:
-        """The occupancy measure of an episode of the behaviour policy."""
-        problem, arrivals = self._model.problem, self._model.transitions.matrix().T
-        chances, present = self.task.as_policy(self.behavior).probabilities, problem.origin
-        occupancy = np.zeros(problem.n_pairs)
-        for _ in range(problem.episode_length or EPISODE_LENGTH):
-            taken = present[problem.pair_state] * chances
-            occupancy, present = occupancy + taken, arrivals @ taken
-        return occupancy
-
-    def _limit(self, strategy: str, budget: int) -> Floats:
-        candidates = self.task.candidates
-        if strategy == "g-optimal":
-            chances = Starts.designed(candidates, self.task.design(budget, self._horizon)).chances
-        else:
-            chances = self._logged if strategy == "behavior" else np.ones(len(candidates.costs))
-        used = chances > 0
-        weights, _ = least_squares(
-            candidates, candidates.features[used], chances[used], self._truncated[used]
-        )
-        return candidates.features @ weights
-
-
-def compare_features(
-    tasks: FeatureTask | Sequence[FeatureTask] | Mapping[str, FeatureTask],
-    *,
-    budgets: Sequence[float],
-    strategies: Sequence[str] | None = None,
-    replicates: int | Sequence[int] | None = None,
-    evaluate: bool = False,
-    policy: Any = None,
-    iterations: int = ITERATIONS,
-    horizon: int | None = None,
-    behavior: Any = None,
-    episodes: int = 20,
-    jobs: int | None = None,
-    mapper: Mapper | None = None,
-    rng: Seed = None,
-    progress: Progress = silent,
-) -> Comparison:
-    """Run `fit_policy`, or with `evaluate` `fit_values`, many times for each strategy and budget.
+def fit_values(task: FeatureTask, budget: float, *, policy: Any = None, **options: Any) -> ValueFit:
+    """Fit the action values of one policy from its rollouts.
 
     Parameters
     ----------
-    tasks
-        One or several from `feature_task`, or a mapping from their names.
-    budgets, strategies, replicates, jobs, mapper, rng, progress
-        As for `compare`. The strategies are those of `fit_policy`.
-    evaluate, episodes
-        As for `FeatureTrials`, which lists what is measured.
-    policy, iterations, horizon, behavior
+    task, budget, **options
         As for `fit_policy`.
+    policy
+        The policy to evaluate. By default it acts at random.
 
     Returns
     -------
-    Comparison
-        Savings are in the regret or, with `evaluate`, in the deviation from each strategy's own
-        infinite-data fit.
+    ValueFit
+        The weights, the fitted values and a bound on their error.
     """
-    given = listed(tasks.values() if isinstance(tasks, Mapping) else tasks)
-    if not all(isinstance(task, FeatureTask) for task in given):
-        raise InputError("compare_features takes tasks: build each with feature_task(source, features)")
-    names = list(tasks) if isinstance(tasks, Mapping) else numbered(task.name for task in given)
-    subjects = {
-        name: FeatureTrials(
-            task,
-            evaluate=evaluate,
-            policy=policy,
-            iterations=iterations,
-            horizon=horizon,
-            behavior=behavior,
-            episodes=episodes,
-        )
-        for name, task in zip(names, given, strict=True)
-    }
-    return compare(
-        subjects,
-        strategies=strategies,
-        budgets=budgets,
-        replicates=replicates,
-        saving_of="deviation" if evaluate else "regret",
-        jobs=jobs,
-        mapper=mapper,
+    return fit_policy(task, budget, policy=policy, iterations=1, **options).evaluations[0]
+
+
+def fit_policy(
+    task: FeatureTask,
+    budget: float,
+    *,
+    policy: Any = None,
+    iterations: int = ITERATIONS,
+    strategy: str | None = None,
+    horizon: int | None = None,
+    behavior: Any = None,
+    draws: Draws | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+    store: FilePath | None = None,
+    rescue: bool = True,
+    keep: Callable[[PolicyFit], object] | None = None,
+    rng: Seed = None,
+    progress: Progress = silent,
+) -> PolicyFit:
+    """Roll out a policy, fit its returns by least squares, take the greedy policy, and repeat.
+
+    Parameters
+    ----------
+    task
+        The simulator and its features, from `feature_task`.
+    budget
+        For all calls of the simulator: their number, or money where pairs have costs. The iterations share it
+        evenly.
+    policy
+        The first policy. By default it acts at random.
+    iterations
+        The number of fits.
+    strategy
+        Where rollouts start. ``"g-optimal"``: at the sites of `optimal_design`. ``"uniform"``: at candidates
+        drawn at random. ``"behavior"``: at pairs drawn from a log, which takes 5% of the budget. The default
+        is the first, or with a `behavior` the last.
+    horizon
+        The most steps in a rollout. By default the discount falls to 0.001 over it.
+    behavior
+        The policy that the strategy ``"behavior"`` logs. By default it acts at random.
+    draws
+        Whether a simulator's rollouts from different starts share their random numbers. The default is
+        ``"independent"`` where a range of rewards is declared, which only the error bound needs, and else
+        ``"stratified"``, from which there is no bound. ``"common"`` has one.
+    jobs, scheduler, store, rescue
+        As for `Collector`. The same call takes up its store where that broke off. A larger budget adds
+        rollouts to the last iteration, or is shared with further `iterations`.
+    keep
+        Is given the result while the rescue store still exists, to save it.
+    rng, progress
+        The seed, and what is told how much of the budget is spent.
+
+    Returns
+    -------
+    PolicyFit
+        The last greedy policy, and each iteration's fit.
+
+    References
+    ----------
+    Lattimore, Szepesvári and Weisz (2020), "Learning with good feature representations in bandits and in RL
+    with a generative model", ICML.
+
+    Examples
+    --------
+    >>> import expdesign as xd
+    >>> xd.fit_policy(xd.feature_task("riverswim", "polynomial:1"), 3000, iterations=2, horizon=6, rng=0)
+    PolicyFit(2 iterations, 3,000 calls)
+    """
+    chosen = feature_strategy(strategy, has_behavior=behavior is not None)
+    loop = PolicyIteration(task, budget, policy, iterations, chosen, horizon, behavior, draws)
+    with Collector(
+        FeatureSource(task, {"first policy": loop.policy, "behaviour": loop.behavior}),
         rng=rng,
+        jobs=jobs,
+        scheduler=scheduler,
+        store=store,
+        rescue=rescue,
+        identity={"strategy": chosen.name, "horizon": loop.horizon},
         progress=progress,
-    )
+    ) as collector:
+        if not collector.stored_records():
+            with users_folder():
+                task.check()
+        loop.run(collector)
+        result = PolicyFit(loop.policy, tuple(loop.fits), collector.stream, loop.draws, chosen.name)
+        if keep is not None:
+            keep(result)
+    return result

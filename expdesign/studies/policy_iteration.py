@@ -1,32 +1,29 @@
-"""Least-squares policy iteration from rollouts. Evaluating one policy is its first step."""
+"""Least-squares policy iteration as a `Loop`: from which pairs rollouts start, and how many."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from expdesign.collection import Collector
 from expdesign.collection.chunks import ROW
-from expdesign.collection.loading import users_folder
 from expdesign.collection.loop import Loop, stored_draws
 from expdesign.collection.store import StoreRefusedError
+from expdesign.design.strategies import GOptimal, Strategy
+from expdesign.linear import Candidates, FeatureDesign
 from expdesign.linear.bounds import BoundInputs
-from expdesign.linear.fits import Measurements, PolicyFit, ValueFit, least_squares
-from expdesign.linear.rollouts import STRATEGIES, FeatureSource, Returns, RolloutPlan, Starts
-from expdesign.linear.tasks import FeatureTask, LoggedPairs, LogPlan
+from expdesign.linear.fits import Measurements, ValueFit, least_squares
 from expdesign.model.knowledge import is_outside
 from expdesign.model.scenarios import Draws, checked_draws
-from expdesign.support.arrays import Ints
-from expdesign.support.display import Progress, amount, silent
+from expdesign.sources.rollouts import Returns, RolloutPlan
+from expdesign.sources.tasks import FeatureTask, LoggedPairs, LogPlan
+from expdesign.support.arrays import Floats, Ints
+from expdesign.support.display import amount
 from expdesign.support.errors import InputError, number, whole
-from expdesign.support.files import FilePath
 from expdesign.support.limits import MAX_HORIZON, MAX_ITERATIONS, MAX_ROLLOUT_CALLS, refuse_above
-from expdesign.support.streams import Seed
 
-ITERATIONS = 5
 #: The default horizon leaves out this share of the discounted weight of the rewards.
 _TRUNCATION = 1e-3
 #: The share of the budget that the strategy ``behavior`` spends on its log.
@@ -44,123 +41,69 @@ def rollout_horizon(task: FeatureTask, horizon: int | None) -> int:
     return whole(horizon, "the horizon", 1, MAX_HORIZON)
 
 
-def fit_values(task: FeatureTask, budget: float, *, policy: Any = None, **options: Any) -> ValueFit:
-    """Fit the action values of one policy from its rollouts.
+class Starts(NamedTuple):
+    """A distribution over the rows of `pool`, in groups of rows that have the same features and cost.
 
-    Parameters
+    Attributes
     ----------
-    task, budget, **options
-        As for `fit_policy`.
-    policy
-        The policy to evaluate. By default it acts at random.
-
-    Returns
-    -------
-    ValueFit
-        The weights, the fitted values and a bound on their error.
+    groups, shares
+        The group of each row, and the share of the rollouts for each group.
+    planned
+        The first rollouts of each group, for a design. None where rollouts are drawn independently.
     """
-    return fit_policy(task, budget, policy=policy, iterations=1, **options).evaluations[0]
+
+    pool: Candidates
+    groups: Ints
+    shares: Floats
+    planned: Ints | None = None
+
+    @classmethod
+    def drawn(cls, pool: Candidates, frequencies: Floats) -> Starts:
+        """Each rollout starts from a row drawn in proportion to `frequencies`."""
+        return cls(pool, np.arange(len(frequencies)), frequencies / frequencies.sum())
+
+    @classmethod
+    def designed(cls, pool: Candidates, design: FeatureDesign) -> Starts:
+        """A site's rollouts start from any row like it: M is the same, and a cell is measured whole."""
+        groups = pool.twins
+        planned = np.bincount(groups, design.samples).astype(np.int64)
+        return cls(pool, groups, np.bincount(groups, design.shares).astype(np.float64), planned)
+
+    @property
+    def chances(self) -> Floats:
+        """The share of the rollouts that each row gets in the long run."""
+        return (self.shares / np.bincount(self.groups))[self.groups]
+
+    def reach(self, had: Ints) -> int:
+        """The number of groups that may get a rollout, or `had` one in a run that is now extended."""
+        return int(np.count_nonzero(self.shares + had + (0 if self.planned is None else self.planned)))
+
+    def draw(self, rollouts: int, so_far: Ints, rng: np.random.Generator) -> Ints:
+        """More rollouts for each row. A design gives them to the groups that are short of their share."""
+        if rollouts <= 0:
+            return np.zeros_like(so_far)
+        if self.planned is None:
+            return rng.multinomial(rollouts, self.shares)
+        due = self.shares * (so_far.sum() + rollouts) - np.bincount(self.groups, so_far)
+        running = np.cumsum(np.maximum(due, 0.0))
+        ends = np.minimum(np.floor(running / running[-1] * rollouts + rng.random()), rollouts)
+        return self.spread(np.diff(ends, prepend=0).astype(np.int64), rng)
+
+    def spread(self, by_group: Ints, rng: np.random.Generator) -> Ints:
+        """Give each group's rollouts to its rows at random."""
+        counts, sizes = by_group[self.groups], np.bincount(self.groups)
+        for group in np.flatnonzero((by_group > 0) & (sizes > 1)):
+            counts[self.groups == group] = rng.multinomial(
+                by_group[group], np.full(sizes[group], 1 / sizes[group])
+            )
+        return counts
 
 
-def fit_policy(
-    task: FeatureTask,
-    budget: float,
-    *,
-    policy: Any = None,
-    iterations: int = ITERATIONS,
-    strategy: str = "g-optimal",
-    horizon: int | None = None,
-    behavior: Any = None,
-    draws: Draws | None = None,
-    jobs: int | None = 1,
-    scheduler: str | None = None,
-    store: FilePath | None = None,
-    rescue: bool = True,
-    keep: Callable[[PolicyFit], object] | None = None,
-    rng: Seed = None,
-    progress: Progress = silent,
-) -> PolicyFit:
-    """Roll out a policy, fit its returns by least squares, take the greedy policy, and repeat.
-
-    Parameters
-    ----------
-    task
-        The simulator and its features, from `feature_task`.
-    budget
-        For all calls of the simulator: their number, or money where pairs have costs. The iterations share it
-        evenly.
-    policy
-        The first policy. By default it acts at random.
-    iterations
-        The number of fits.
-    strategy
-        Where rollouts start. ``"g-optimal"``: at the sites of `optimal_design`. ``"uniform"``: at candidates
-        drawn at random. ``"behavior"``: at pairs drawn from a log of the policy `behavior`, random by
-        default, which takes 5% of the budget.
-    horizon
-        The most steps in a rollout. By default the discount falls to 0.001 over it.
-    draws
-        Whether a simulator's rollouts from different starts share their random numbers. The default is
-        ``"independent"`` where a range of rewards is declared, which only the error bound needs, and else
-        ``"stratified"``, from which there is no bound. ``"common"`` has one.
-    jobs, scheduler
-        The processes that call a user's simulator, or the address of a Dask scheduler. The result does not
-        depend on them.
-    store
-        An SQLite file that keeps the rollouts as they arrive. The same call then goes on where it broke off.
-        A larger budget adds rollouts to the last iteration, or is shared with further `iterations`.
-    rescue
-        Without a `store`, a simulator's rollouts go to ``expdesign-rescue-*.db``, which is removed when all
-        ends well. False keeps nothing, for a simulator whose calls are cheap.
-    keep
-        Is given the result while the rescue store still exists, to save it.
-    rng, progress
-        The seed, and what is told how much of the budget is spent.
-    behavior
-        The policy that the strategy ``"behavior"`` logs.
-
-    Returns
-    -------
-    PolicyFit
-        The last greedy policy, and each iteration's fit.
-
-    References
-    ----------
-    Lattimore, Szepesvári and Weisz (2020), "Learning with good feature representations in bandits and in RL
-    with a generative model", ICML.
-
-    Examples
-    --------
-    >>> import expdesign as xd
-    >>> xd.fit_policy(xd.feature_task("riverswim", "polynomial:1"), 3000, iterations=2, horizon=6, rng=0)
-    PolicyFit(2 iterations, 3,000 calls)
-    """
-    loop = _PolicyIteration(task, budget, policy, iterations, strategy, horizon, behavior, draws)
-    with Collector(
-        FeatureSource(task, {"first policy": loop.policy, "behaviour": loop.behavior}),
-        rng=rng,
-        jobs=jobs,
-        scheduler=scheduler,
-        store=store,
-        rescue=rescue,
-        identity={"strategy": strategy, "horizon": loop.horizon},
-        progress=progress,
-    ) as collector:
-        if not collector.stored_records():
-            with users_folder():
-                task.check()
-        loop.run(collector)
-        result = PolicyFit(loop.policy, tuple(loop.fits), collector.stream, loop.draws)
-        if keep is not None:
-            keep(result)
-    return result
-
-
-class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
-    """The log of the behaviour policy, if one is needed, and then each iteration's passes of rollouts.
+class PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
+    """The log of the behaviour policy, if the strategy needs one, and then each iteration's passes of rollouts.
 
     A rollout starts only if its longest and dearest path is paid for, so none is cut short. What early
-    endings leave of an iteration's share buys a further pass.
+    endings leave of an iteration's share buys a further pass. The arguments are those of `fit_policy`.
     """
 
     budget: float
@@ -171,56 +114,45 @@ class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
         budget: float,
         policy: Any,
         iterations: int,
-        strategy: str,
+        strategy: Strategy,
         horizon: int | None,
         behavior: Any,
         draws: Draws | None,
     ) -> None:
-        if strategy not in STRATEGIES:
-            raise InputError(
-                f"with features the strategy is one of {', '.join(STRATEGIES)}, not {strategy!r}"
-            )
-        self.task, self.strategy, self.budget = task, strategy, number(budget, "the budget", 0)
+        self.task, self.budget = task, number(budget, "the budget", 0)
         self.iterations = whole(iterations, "the iterations", 1, MAX_ITERATIONS)
         refuse_above(self.budget / task.candidates.costs.min(), MAX_ROLLOUT_CALLS, "calls in rollouts")
         self.horizon = rollout_horizon(task, horizon)
         self.policy, self.behavior = task.as_policy(policy), task.as_policy(behavior)
-        self.fits: list[ValueFit] = []
-        self._calls, self._cost = task.checking_calls, float(task.checking_calls)
-        self._dearest = float(task.candidates.costs.max())
-        self._logged: LoggedPairs | None = None
-        self._reward_range, self._withheld, self._asked_draws = task.reward_range, "", draws
         is_bounded = task.model is not None or task.reward_range is not None
         self.draws = checked_draws(draws or ("independent" if is_bounded else "stratified"))
         if task.model is not None and self.draws != "independent":
             raise InputError(
                 f"rollouts on a model's table are independent: --draws {draws} needs a simulator"
             )
-        #: What was spent before the first iteration and before the present one, and the present one's passes.
-        self._setup = self._before = self._cost
-        self._passes: list[np.ndarray] = []
-        least = self._least(self.iterations) + task.checking_calls
-        if strategy == "behavior":
-            least = math.ceil(max(least / (1 - LOG_SHARE), self._dearest / LOG_SHARE))
-        self._require(least)
+        self.fits: list[ValueFit] = []
+        self._is_designed, self._needs_log = isinstance(strategy, GOptimal), strategy.follows_trajectories
+        self._reward_range, self._withheld, self._asked_draws = task.reward_range, "", draws
+        #: The starts of a strategy that draws them: any candidate, until a log says otherwise.
+        self._drawn = Starts.drawn(task.candidates, np.ones(len(task.candidates.costs)))
+        self._passes: list[Returns] = []
+        #: What was spent in all, before the first iteration, and before the present one.
+        self._cost = self._setup = self._before = float(task.checking_calls)
+        self._calls, self._dearest = task.checking_calls, float(task.candidates.costs.max())
+        self._require_room(self.iterations)
 
-    def _least(self, iterations: int) -> float:
-        """The cost of the fewest rollouts that the strategy can do with, in each of `iterations`."""
+    def _require_room(self, iterations: int) -> None:
+        """Raise unless the budget pays for any log, and for the fewest rollouts of `iterations` more fits."""
         prices = self.task.prices(self.task.candidates, self.horizon)
-        return (
-            iterations * self._fewest * float(prices.min() if self.strategy == "g-optimal" else prices.max())
-        )
-
-    @property
-    def _fewest(self) -> int:
-        return self.task.candidates.rank if self.strategy == "g-optimal" else 1
-
-    def _require(self, least: float) -> None:
-        if self.budget < least:
+        fewest, price = (self.task.candidates.rank, prices.min()) if self._is_designed else (1, prices.max())
+        least = self._cost + iterations * fewest * float(price)
+        if self._needs_log:
+            least = math.ceil(max(least / (1 - LOG_SHARE), self._dearest / LOG_SHARE))
+        if self.budget < least * (1 - _ROUNDING):
             raise InputError(
-                f"a budget of {amount(self.budget)} is too small: {self.iterations} × {self._fewest} "
-                f"rollouts of up to {self.horizon:,} steps need at least {amount(least)}. Raise it, or lower "
-                "the horizon, the iterations or the number of features"
+                f"a budget of {amount(self.budget)} is too small: {self.iterations} × {fewest} rollouts of "
+                f"up to {self.horizon:,} steps need at least {amount(least)}. Raise it, or lower the "
+                "horizon, the iterations or the number of features"
             )
 
     @property
@@ -228,7 +160,7 @@ class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
         return self._cost
 
     def ask(self) -> RolloutPlan | LogPlan | None:
-        if self.strategy == "behavior" and self._logged is None:
+        if self._needs_log:
             return LogPlan(self.behavior, int(LOG_SHARE * self.budget // self._dearest), self._dearest)
         while len(self.fits) < self.iterations:
             if (counts := self._next_pass()).any():
@@ -241,9 +173,10 @@ class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
         if self._reward_range is not None and is_outside(samples.rewards, *self._reward_range).any():
             self._reward_range = None  # That costs the error bound, and not the run.
         if isinstance(samples, LoggedPairs):
-            self._logged, self._setup, self._before = samples, self._cost, self._cost
+            self._drawn, self._needs_log = Starts.drawn(samples.pool, samples.frequencies), False
+            self._setup = self._before = self._cost
         else:
-            self._passes.append(samples.rows)
+            self._passes.append(samples)
             self._withheld = self._withheld or samples.withheld
 
     def restore(self, fields: dict[str, Any], weights: bytes) -> RolloutPlan | LogPlan:
@@ -262,15 +195,15 @@ class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
 
     def resumed(self, collector: Collector) -> None:
         if self._passes and (later := self.iterations - len(self.fits) - 1):
-            self._require((self._cost + self._least(later)) * (1 - _ROUNDING))
+            self._require_room(later)
 
     def _plan(self, counts: Ints) -> RolloutPlan:
         (pool, groups, _, planned), when = self._starts(), (len(self.fits) + 1, len(self._passes))
         if planned is None:
             # Starts that are drawn have a rollout or so each: on one scenario, no errors would cancel.
             groups = 0 * groups
-        prices = self.task.prices(pool, self.horizon)
-        return RolloutPlan(pool, counts, prices, self.policy, self.horizon, *when, self.draws, groups)
+        prices, earlier = self.task.prices(pool, self.horizon), self._passes[-1].details if self._passes else ()
+        return RolloutPlan(pool, counts, prices, self.policy, self.horizon, *when, self.draws, groups, earlier)
 
     @property
     def _share(self) -> float:
@@ -289,14 +222,13 @@ class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
         return self._share, self.budget - (left - 1) * self._share
 
     def _starts(self, budget: float | None = None) -> Starts:
-        candidates = self.task.candidates
-        if self.strategy == "g-optimal":
-            return Starts.designed(candidates, self.task.design(budget or self._share, self.horizon))
-        if self._logged is None:
-            return Starts.drawn(candidates, np.ones(len(candidates.costs)))
-        return Starts.drawn(self._logged.pool, self._logged.frequencies)
+        """Where rollouts start. A design is that for `budget`, by default an iteration's share."""
+        if not self._is_designed:
+            return self._drawn
+        return Starts.designed(self.task.candidates, self.task.design(budget or self._share, self.horizon))
 
     def _next_pass(self) -> Ints:
+        """The rollouts from each row: a design's own at first, and else as many as the iteration has left."""
         (allowance, ceiling), passes = self._allowance(), len(self._passes)
         starts = self._starts(None if passes else allowance)
         stream = self.stream.child("iteration", len(self.fits), "starts")
@@ -309,7 +241,7 @@ class _PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
 
     def _totals(self, starts: Starts, column: str, passes: int | None = None) -> np.ndarray:
         """For each row of the pool, the sum of a column over the first `passes`, or all."""
-        rows = np.concatenate([np.zeros(0, ROW), *self._passes[:passes]])
+        rows = np.concatenate([np.zeros(0, ROW), *(each.rows for each in self._passes[:passes])])
         return np.bincount(rows["unit"], rows[column], len(starts.groups)).astype(ROW[column])
 
     def _fit(self) -> None:

@@ -1,4 +1,6 @@
-"""What least squares needs of a problem, candidates with features and rollouts, and that for listed pairs."""
+"""A simulator with features, as a fit from rollouts needs it; and the kind whose pairs are listed."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -43,6 +45,10 @@ class LogPlan(BasePlan):
     def record(self) -> tuple[dict[str, Any], np.ndarray]:
         return {"steps": self.steps}, np.zeros(0)
 
+    def collect(self, task: FeatureTask, collector: Collector) -> LoggedPairs:
+        """Follow the policy in `task`."""
+        return task.logged_pairs(self, collector, collector.stream.child("behavior"))
+
 
 class LoggedPairs(NamedTuple):
     """Pairs that a policy visited, how often, what that took, and rewards that include the extremes."""
@@ -52,6 +58,11 @@ class LoggedPairs(NamedTuple):
     samples: int
     cost: float
     rewards: Floats
+
+
+def is_random(policy: Any) -> bool:
+    """Whether a user's `policy` stands for acting at random."""
+    return policy is None or (isinstance(policy, str) and policy == "random")
 
 
 class FeatureTask(ABC):
@@ -85,12 +96,12 @@ class FeatureTask(ABC):
 
     @abstractmethod
     def as_policy(self, policy: Any) -> Any:
-        """A user's policy, checked, in the form that the other methods take. None acts at random.
+        """A user's policy, checked, in the form that the other methods take.
 
         Parameters
         ----------
         policy
-            A `Policy` on listed pairs, a function of the state, or None.
+            A function of the state or, on listed pairs, what `Policy.of` takes. None is ``"random"``.
 
         Returns
         -------
@@ -238,8 +249,7 @@ class TabularTask(FeatureTask):
         return settings["run"] | {"episode length": episode_length_of(self.problem, None)}, settings["code"]
 
     def as_policy(self, policy: Any) -> Policy:
-        """A `Policy` from what `Policy.of` takes, a function of the state, or None for the random one."""
-        if policy is None:
+        if is_random(policy):
             return Policy.random(self.problem)
         if callable(policy):
             policy = dict(zip(self.problem.states, map(policy, typed(self.problem.states)), strict=True))
@@ -270,15 +280,6 @@ class TabularTask(FeatureTask):
         counts = PairSource(self.source).collect(episodes, collector, stream)
         cost = float(self.candidates.costs @ counts.n)
         return LoggedPairs(self.candidates, counts.n, counts.samples, cost, counts.outcomes.reward)
-
-    def model_rollouts(self, counts: Ints, policy: Any, horizon: int, stream: Stream) -> Chunk:
-        """Roll out `counts` times from each pair. The chunk has a row for each, with the summed returns."""
-        assert self.model is not None
-        rows = np.flatnonzero(counts)
-        sums, calls, cost = roll_out(
-            self.model, self.candidates.costs, policy, rows, counts[rows], horizon, stream
-        )
-        return Chunk(0, 1, 0, calls, as_rows(rows, 0, sums, counts[rows]), {"cost": cost})
 
 
 @dataclass(frozen=True)
