@@ -67,7 +67,7 @@ def export(
 
     outputs = Outputs([store], output=output)
     if (held := open_store(store)).holds_rollouts:
-        from expdesign.linear.rollouts import returns_in
+        from expdesign.collection.returns import returns_in
 
         returns = returns_in(held)
         outputs.returns(lambda: returns, "output", paid=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.features import RolloutOptions, read_rollout_policy, refuse_unused
+from expdesign.cli.features import RolloutOptions, refuse_unused
 from expdesign.cli.options import (
     SOURCES,
     CommonOptions,
@@ -40,6 +40,7 @@ else:
     _Declared = object
 
 Format = Literal["text", "markdown", "latex", "csv"]
+_WITH_FEATURES = ("--strategies", "--budgets", "--replicates", "--behavior", "--baseline", "--savings-by")
 
 
 @Parameter(name="*")
@@ -65,18 +66,13 @@ def compare(
     """Measure strategies against each other on models or simulators."""
     from expdesign.studies.comparison import check_folder
 
-    named = [study.behavior, *map(strategy_file, study.strategies or ())]
-    inputs = [*problem.files(*sources), *filter(None, named), *linear.files()]
+    named = [strategy_file(study.behavior) or study.behavior, *map(strategy_file, study.strategies or ())]
+    inputs = [*problem.files(*sources), *filter(None, [*named, *linear.files()])]
     outputs = Outputs(inputs, report=report, figures=figures)
     if output is not None:
         check_folder(output, inputs)
         outputs.paths["output"] = output
-    if linear.given:
-        result = _with_features(sources, study, linear, problem, common)
-        if study.baseline or study.savings_by:
-            result = result.against(study.baseline or result.baseline, by=study.savings_by)  # type: ignore[arg-type]
-    else:
-        result = _comparison(sources, study, problem, common)
+    result = _comparison(sources, study, linear, problem, common)
     outputs.write("runs.csv, the tables and report.html", lambda folder: result.save(folder, inputs=inputs))
     outputs.report(result)
     if format != "text":
@@ -85,7 +81,11 @@ def compare(
 
 
 def _comparison(
-    sources: Sequence[str], study: StudyOptions, problem: ProblemOptions, common: CommonOptions
+    sources: Sequence[str],
+    study: StudyOptions,
+    linear: RolloutOptions,
+    problem: ProblemOptions,
+    common: CommonOptions,
 ) -> "xd.Comparison":
     from expdesign.studies.compare import DEFAULT_PROBLEMS
 
@@ -93,6 +93,15 @@ def _comparison(
     given["rng"] = common.seed
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     options["announce"] = (lambda _: None) if common.quiet else _announce
+    if linear.given:
+        refuse_unused([study], {}, but=_WITH_FEATURES)
+        if not sources or not study.budgets:
+            raise InputError(
+                "compare with --features needs a SOURCE, and --budgets in calls of the simulator"
+            )
+        tasks = linear.tasks(sources, problem)
+        options |= linear.keywords(next(iter(tasks.values())), study.behavior)
+        return xd.compare_features(tasks, evaluate=linear.evaluate is not None, jobs=common.jobs, **options)
     if any(map(is_study, sources)):
         if extra := [*sources[1:], *given_words(dataclasses.replace(problem, episode_length=None))]:
             raise InputError(
@@ -122,43 +131,6 @@ def _comparison(
         options["truth"] = truth if Path(str(truth)).is_file() else xd.load(truth, declared)
     options["data"] = [counts for _, counts in loaded] if problem.data else None
     return xd.compare(models, jobs=common.jobs, **options)
-
-
-def _with_features(
-    sources: Sequence[str],
-    study: StudyOptions,
-    linear: RolloutOptions,
-    problem: ProblemOptions,
-    common: CommonOptions,
-) -> "xd.Comparison":
-    """Each source with each of the features, under the strategies for rollouts."""
-    from expdesign.studies.lineup import numbered
-
-    refuse_unused(
-        [study],
-        {},
-        but=["--strategies", "--budgets", "--replicates", "--behavior", "--baseline", "--savings-by"],
-    )
-    if not sources or not study.budgets:
-        raise InputError("compare with --features needs a SOURCE, and --budgets in calls of the simulator")
-    tasks = [
-        (linear.task(source, name, problem), name) for source in sources for name in linear.features or ()
-    ]
-    names = numbered(f"{task.name}, {name}" for task, name in tasks)
-    return xd.compare_features(
-        {name: task for name, (task, _) in zip(names, tasks, strict=True)},
-        budgets=study.budgets,
-        strategies=study.strategies,
-        replicates=study.replicates,
-        evaluate=linear.evaluate is not None,
-        policy=read_rollout_policy(linear.evaluate, tasks[0][0]),
-        iterations=linear.steps,
-        horizon=linear.horizon,
-        behavior=read_rollout_policy(study.behavior, tasks[0][0]),
-        jobs=common.jobs,
-        rng=common.seed,
-        progress=common.progress,
-    )
 
 
 def _announce(sentence: str) -> None:

@@ -1,7 +1,6 @@
-"""``--features``: the options, and what ``plan`` and ``run`` do with them."""
+"""``--features``: the options, and the candidates, tasks and policies that they name."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -9,10 +8,8 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 
 import expdesign as xd
-from expdesign.cli.options import CommonOptions, ProblemOptions, SamplingOptions, count, given_words, option
-from expdesign.cli.outputs import Outputs
-from expdesign.cli.strategies import StrategyOptions, read_behavior, strategy_file
-from expdesign.cli.terminal import Answer
+from expdesign.cli.options import ProblemOptions, count, given_words, option
+from expdesign.cli.strategies import read_behavior, strategy_file
 from expdesign.support.errors import InputError
 
 _FEATURES = "polynomial:DEGREE, piecewise-linear:KNOTS, aggregation:CELLS, file.py:function, or a table."
@@ -47,10 +44,9 @@ class FeatureOptions:
             raise InputError("give --features once: only compare takes several")
         return first
 
-    def files(self) -> list[str]:
+    def files(self) -> list[str | None]:
         """The files that these options may name."""
-        names = [name for field in dataclasses.fields(self) for name in _texts(getattr(self, field.name))]
-        return [strategy_file(name) or name for name in names]
+        return [self.states, *(strategy_file(name) or name for name in self.features or ())]
 
     def task(self, source: str, features: str, problem: ProblemOptions) -> "xd.FeatureTask":
         """`source` with `features`."""
@@ -61,6 +57,35 @@ class FeatureOptions:
         return xd.feature_task(
             problem.resolve(source), features, problem.declared, states=self.states, box=self.box
         )
+
+    def tasks(self, sources: Sequence[str], problem: ProblemOptions) -> "dict[str, xd.FeatureTask]":
+        """Each source with each of the features, by a name for tables."""
+        from expdesign.studies.lineup import numbered
+
+        made = [
+            (self.task(source, name, problem), name) for source in sources for name in self.features or ()
+        ]
+        names = numbered(f"{task.name}, {name}" for task, name in made)
+        return {name: task for name, (task, _) in zip(names, made, strict=True)}
+
+    def candidates(self, source: str, problem: ProblemOptions) -> "tuple[xd.Candidates, xd.Counts | None]":
+        """The candidates and, if `source` lists its pairs, the samples in hand. A table needs no source."""
+        from expdesign.sources.continuous import is_continuous
+        from expdesign.sources.features import is_table
+
+        if not source:
+            if not is_table(self.only):
+                raise InputError(f"{self.only} needs a SOURCE: only a table of features lists its own pairs")
+            if words := given_words(problem, dataclasses.replace(self, features=None)):
+                raise InputError(
+                    f"{words[0]} needs a SOURCE. A table of features may have columns cost and in_hand"
+                )
+            return xd.read_features(self.only), None
+        if is_continuous(source, problem.declared, bool(self.box or self.states)):
+            any_discount = dataclasses.replace(problem, discount=0.0)  # A design does not depend on it.
+            return self.task(source, self.only, any_discount).candidates, None
+        counts = problem.load(source)[1]
+        return xd.pair_candidates(counts, self.only), counts
 
 
 @Parameter(name="*", group=Group("Linear features", sort_key=3))
@@ -76,18 +101,22 @@ class RolloutOptions(FeatureOptions):
         str | None, option("random|FILE|file.py:function", "Fit this policy's action values, and no more.")
     ] = None
 
-    @property
-    def steps(self) -> int:
-        """The number of evaluations."""
-        from expdesign.linear.iteration import ITERATIONS
+    def files(self) -> list[str | None]:
+        """Also the policy to evaluate."""
+        return [*super().files(), strategy_file(self.evaluate) or self.evaluate]
+
+    def keywords(self, task: "xd.FeatureTask", behavior: str | None) -> dict[str, Any]:
+        """These options and `behavior` as `fit_policy` takes them, with their files read."""
+        from expdesign.studies.features import ITERATIONS
 
         if self.evaluate is not None and self.iterations is not None:
             raise InputError("--evaluate fits one policy, so it takes no --iterations")
-        return 1 if self.evaluate is not None else self.iterations or ITERATIONS
-
-
-def _texts(value: object) -> list[str]:
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
+        return {
+            "policy": _read_policy(self.evaluate, task),
+            "iterations": 1 if self.evaluate is not None else self.iterations or ITERATIONS,
+            "horizon": self.horizon,
+            "behavior": _read_policy(behavior, task),
+        }
 
 
 def refuse_unused(groups: Sequence[Any], others: Mapping[str, object], *, but: Sequence[str] = ()) -> None:
@@ -98,13 +127,13 @@ def refuse_unused(groups: Sequence[Any], others: Mapping[str, object], *, but: S
         raise InputError(f"{unused[0]} does not go with --features")
 
 
-def read_rollout_policy(name: str | None, task: "xd.FeatureTask") -> Any:
+def _read_policy(name: str | None, task: "xd.FeatureTask") -> Any:
     """The policy called `name`, as a fit takes it."""
     from expdesign.collection import load_function
-    from expdesign.linear.tasks import TabularTask
+    from expdesign.sources.tasks import TabularTask
 
     if name in (None, "random"):
-        return None
+        return name
     if strategy_file(name):
         return load_function(str(name))
     policy = read_behavior(name, task.problem) if isinstance(task, TabularTask) else str(name)
@@ -112,119 +141,3 @@ def read_rollout_policy(name: str | None, task: "xd.FeatureTask") -> Any:
         kinds = "a policy's file, " if isinstance(task, TabularTask) else ""
         raise InputError(f"a policy for {task.name} is random, {kinds}or file.py:function, not {name!r}")
     return policy
-
-
-def plan_with_features(
-    source: str, budget: float, outputs: Outputs, linear: FeatureOptions, problem: ProblemOptions
-) -> Answer:
-    """The G-optimal design. Without a `source`, the table of features lists the candidates itself."""
-    from expdesign.reporting.features import design_screen
-    from expdesign.reporting.text import records
-
-    candidates, counts = _candidates(source, linear, problem)
-    design = xd.optimal_design(candidates, budget)
-    frame = design.to_frame()
-    outputs.write("the plan", lambda path: _write_design(design, counts, path))
-
-    def facts() -> dict[str, Any]:
-        return {
-            "strategy": "g-optimal",
-            "samples": int(design.samples.sum()),
-            "cost": design.cost,
-            "in_hand": int(candidates.in_hand.sum()),
-            "rank": design.rank,
-            "leverage": design.leverage,
-            "least_leverage": design.least_leverage,
-            "rounded_leverage": float(design.leverages.max()),
-            "plan": records(frame),
-        }
-
-    return Answer(facts, lambda: design_screen(design, is_written=bool(outputs.written)), [outputs.written])
-
-
-def _candidates(
-    source: str, linear: FeatureOptions, problem: ProblemOptions
-) -> "tuple[xd.Candidates, xd.Counts | None]":
-    """The candidates and, where the source lists its pairs, the samples in hand."""
-    from expdesign.linear.features import is_table
-    from expdesign.sources.continuous import is_continuous
-
-    if not source:
-        if not is_table(linear.only):
-            raise InputError(f"{linear.only} needs a SOURCE: only a table of features lists its own pairs")
-        if words := given_words(problem, dataclasses.replace(linear, features=None)):
-            raise InputError(
-                f"{words[0]} needs a SOURCE. A table of features may have columns cost and in_hand"
-            )
-        return xd.read_features(linear.only), None
-    if is_continuous(source, problem.declared, bool(linear.box or linear.states)):
-        any_discount = dataclasses.replace(problem, discount=0.0)  # A design does not depend on it.
-        return linear.task(source, linear.only, any_discount).candidates, None
-    counts = problem.load(source)[1]
-    return xd.pair_candidates(counts, linear.only), counts
-
-
-def _write_design(design: "xd.FeatureDesign", counts: "xd.Counts | None", path: str) -> None:
-    """A design on listed pairs is a plan like any other, which ``collect`` can carry out."""
-    from expdesign.linear.features import as_allocation
-    from expdesign.support.files import write_table
-
-    if counts is None:
-        write_table(design.to_frame(), path)
-    else:
-        xd.write_plan(as_allocation(design, counts), path)
-
-
-def run_with_features(
-    source: str,
-    budget: float | None,
-    outputs: Outputs,
-    design: StrategyOptions,
-    sampling: SamplingOptions,
-    linear: RolloutOptions,
-    problem: ProblemOptions,
-    common: CommonOptions,
-) -> Answer:
-    """Least-squares policy iteration or, with ``--evaluate``, one policy's values."""
-    from expdesign.reporting.features import FitReport
-    from expdesign.reporting.text import records
-
-    if budget is None:
-        raise InputError("run with --features needs --budget, in calls of the simulator")
-    task, behavior = linear.task(source, linear.only, problem), design.choices["behavior"]
-    strategy = design.strategy or ("behavior" if behavior else "g-optimal")
-    fit = xd.fit_policy(
-        task,
-        budget,
-        policy=read_rollout_policy(linear.evaluate, task),
-        iterations=linear.steps,
-        strategy=strategy,
-        horizon=linear.horizon,
-        behavior=read_rollout_policy(behavior, task),
-        keep=lambda fit: outputs.returns(fit.returns, paid=task.model is None),
-        **sampling.keywords(common),
-    )
-    report = FitReport(task, fit, strategy, bool(linear.evaluate), common.risk)
-    with outputs:
-        outputs.table(report.subject, lambda: report.fitted)
-        outputs.report(report)
-
-    def facts() -> dict[str, Any]:
-        rows, bound = records(report.fitted), report.bound
-        policy = {row["state"]: row["action"] for row in rows}
-        return {
-            "strategy": strategy,
-            "draws": fit.draws,
-            "seed": fit.stream.seed,
-            "true_regret": report.true_regret,
-            "samples": fit.calls,
-            "cost": fit.cost,
-            "rollouts": sum(each.rollouts for each in fit.evaluations),
-            "weights": fit.evaluations[-1].weights.tolist(),
-            "linear_bound": dataclasses.asdict(bound) if bound and bound.constant < math.inf else None,
-            # A bound that rests on an unknown misfit certifies nothing.
-            **dict.fromkeys(["regret_bound", "value_interval", "certified"]),
-            **({"values": rows} if report.evaluates else {"policy": policy}),
-        }
-
-    return Answer(facts, report.screen, [outputs.written])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 import expdesign as xd
-from expdesign.cli.features import FeatureOptions, plan_with_features, refuse_unused
+from expdesign.cli.features import FeatureOptions, refuse_unused
 from expdesign.cli.options import (
     CommonOptions,
     ProblemOptions,
@@ -59,13 +59,18 @@ def plan(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Say where to spend a budget next, given the samples in hand."""
+    from expdesign.reporting.features import DesignReport
     from expdesign.reporting.plans import PlanReport
+    from expdesign.sources.features import write_design
 
     inputs = [*problem.files(source), *(states for states, _ in aim.group_budget or ()), *design.files()]
     outputs = Outputs([*inputs, *linear.files()], output=output)
     if linear.given:
         refuse_unused([aim, design], {"--prior": prior}, but=["--budget"])
-        return plan_with_features(source, aim.budget, outputs, linear, problem)
+        candidates, held = linear.candidates(source, problem)
+        sites = DesignReport(xd.optimal_design(candidates, aim.budget), is_written=output is not None)
+        outputs.write("the plan", partial(write_design, sites.design, held))
+        return Answer(sites.to_dict, sites.screen, [outputs.written])
     if not source:
         raise InputError("plan needs a SOURCE: a model, a log or a simulator")
     loaded, counts = problem.load(source)

@@ -7,7 +7,7 @@ from typing import Annotated
 import expdesign as xd
 from expdesign.cli.certify import ByState, write_certificate
 from expdesign.cli.collect import on_simulating, require_drawable
-from expdesign.cli.features import RolloutOptions, refuse_unused, run_with_features
+from expdesign.cli.features import RolloutOptions, refuse_unused
 from expdesign.cli.options import (
     CommonOptions,
     Figures,
@@ -47,38 +47,56 @@ def run(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Design and collect by rounds, then give the policy and its guarantee."""
+    from expdesign.reporting.features import FitReport
+
     inputs = [*problem.files(source), *design.files(), *linear.files()]
     files = {"output": output, "samples": samples, "by_state": by_state, "store": sampling.store}
     outputs = Outputs(inputs, **files, report=report, figures=figures)
+    result: xd.RunResult | FitReport
     if linear.given:
         unused = {"--epsilon": epsilon, "--rounds": rounds, "--by-state": by_state, "--figures": figures}
         unused |= {"--require-guarantee": require_guarantee, "--estimator": estimator != "pessimistic"}
         refuse_unused([design], unused, but=["--strategy", "--behavior"])
-        return run_with_features(source, budget, outputs, design, sampling, linear, problem, common)
-    if budget is None and epsilon is None:
-        raise InputError("give --budget, --epsilon or both: nothing else ends the run")
-    drawable, in_hand, model = _load(source, problem, design)
-    check_budget(budget, drawable.problem, "--budget")
-    result = xd.run(
-        drawable,
-        budget,
-        epsilon=epsilon,
-        data=in_hand,
-        rounds=rounds,
-        estimator=estimator,
-        require_guarantee=require_guarantee,
-        delta=common.risk,
-        episode_length=problem.episode_length,
-        keep=lambda counts: outputs.samples(counts, paid=model is None, new=counts.samples > in_hand.samples),
-        **sampling.keywords(common),
-        **design.keywords(drawable.problem),
-    )
-    result = dataclasses.replace(result, model=model)
+        if budget is None:
+            raise InputError("run with --features needs --budget, in calls of the simulator")
+        task = linear.task(source, linear.only, problem)
+        fit = xd.fit_policy(
+            task,
+            budget,
+            strategy=design.strategy,
+            keep=lambda fit: outputs.returns(fit.returns, paid=task.model is None),
+            **sampling.keywords(common),
+            **linear.keywords(task, design.choices["behavior"]),
+        )
+        result, note = FitReport(task, fit, linear.evaluate is not None, common.risk), ""
+    else:
+        if budget is None and epsilon is None:
+            raise InputError("give --budget, --epsilon or both: nothing else ends the run")
+        drawable, in_hand, model = _load(source, problem, design)
+        check_budget(budget, drawable.problem, "--budget")
+        result = xd.run(
+            drawable,
+            budget,
+            epsilon=epsilon,
+            data=in_hand,
+            rounds=rounds,
+            estimator=estimator,
+            require_guarantee=require_guarantee,
+            delta=common.risk,
+            episode_length=problem.episode_length,
+            keep=lambda held: outputs.samples(held, paid=model is None, new=held.samples > in_hand.samples),
+            **sampling.keywords(common),
+            **design.keywords(drawable.problem),
+        )
+        result, note = dataclasses.replace(result, model=model), on_simulating(drawable, problem)
     with outputs:
         facts = result.to_dict() | {"samples_file": outputs.samples_file}
-        write_certificate(result.certificate, outputs)
+        if isinstance(result, FitReport):
+            outputs.table(result.subject, result.to_frame)
+        else:
+            write_certificate(result.certificate, outputs)
         outputs.report(result)
-    return Answer(lambda: facts, result.screen, [on_simulating(drawable, problem), outputs.written])
+    return Answer(lambda: facts, result.screen, [note, outputs.written])
 
 
 def _load(

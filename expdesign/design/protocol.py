@@ -124,6 +124,8 @@ class Strategy:
     follows_trajectories: ClassVar[bool] = False
     #: Whether the strategy can plan for a problem whose units are parameters.
     takes_parameters: ClassVar[bool] = True
+    #: Whether the strategy can say where the rollouts of a fit with features start.
+    takes_features: ClassVar[bool] = False
 
     def design(
         self, problem: Problem, counts: Counts, budget: float, rng: np.random.Generator

@@ -41,6 +41,8 @@ class Uniform(Strategy):
 
     name: str = "uniform"
 
+    takes_features = True
+
     def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Floats:
         return 1 / problem.costs
 
@@ -55,11 +57,23 @@ class Maximin(Strategy):
         return even_design(counts)
 
 
+@for_rewards
+class GOptimal(Strategy):
+    """The least largest leverage of the features. Without any, each pair is its own, which gives maximin."""
+
+    name: str = "g-optimal"
+
+    takes_features = True
+
+    def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
+        return even_design(counts)
+
+
 #: The strategies by name, in the order in which messages list them.
 STRATEGIES: dict[str, type[Strategy]] = {
     each.name: each
     for each in (
-        *(Uniform, Maximin, VarianceWeighted, VarianceMinimax, ForCertificate, Evaluation),
+        *(Uniform, Maximin, GOptimal, VarianceWeighted, VarianceMinimax, ForCertificate, Evaluation),
         *(Behavior, DesignedBehavior, Explorer),
         *(QOcba, KlbTs, MdpNas, Psrl),
     )
@@ -170,6 +184,22 @@ def default_strategy(*, epsilon: float | None = None, **choices: Unpack[Strategy
     if "policies" in given:
         return Evaluation.name
     return VarianceWeighted.name if epsilon is None else ForCertificate.name
+
+
+def feature_strategies() -> tuple[str, ...]:
+    """The names of the strategies that take features, the default first."""
+    names = [name for name, kind in STRATEGIES.items() if kind.takes_features]
+    return tuple(dict.fromkeys([GOptimal.name, *names]))
+
+
+def feature_strategy(name: str | None, *, has_behavior: bool) -> Strategy:
+    """`get_strategy` for a fit with features. That keeps the behaviour policy, which may be a function."""
+    name = name or (Behavior if has_behavior else GOptimal).name
+    if name not in (known := feature_strategies()):
+        raise InputError(f"with features the strategy is one of {', '.join(known)}, not {name!r}")
+    if has_behavior and name != Behavior.name:
+        warnings.warn(f"{name} does not follow --behavior: only the strategy behavior does", stacklevel=3)
+    return get_strategy(name)
 
 
 def _goal(given: dict[str, Any], delta: float, epsilon: float | None) -> Objective | Strategy:

@@ -6,4 +6,12 @@ from expdesign.linear.candidates import Candidates
 from expdesign.linear.design import FeatureDesign, optimal_design
 from expdesign.linear.fits import PolicyFit, ValueFit
 
-__all__ = ["Candidates", "FeatureDesign", "LinearBound", "PolicyFit", "ValueFit", "optimal_design", "read_returns"]
+__all__ = [
+    "Candidates",
+    "FeatureDesign",
+    "LinearBound",
+    "PolicyFit",
+    "ValueFit",
+    "optimal_design",
+    "read_returns",
+]

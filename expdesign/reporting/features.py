@@ -13,7 +13,7 @@ from expdesign.design.strategies import GOptimal
 from expdesign.linear import FeatureDesign, LinearBound, PolicyFit
 from expdesign.model import Policy, Problem
 from expdesign.reporting.answers import QUESTIONS
-from expdesign.reporting.pages import Page, Printable, Reportable, versions
+from expdesign.reporting.pages import Page, Printable, Reportable, provenance
 from expdesign.reporting.policies import PolicyView
 from expdesign.reporting.screen import WRITES_ALL, Block, Screen, paragraph, table, table_forms
 from expdesign.reporting.tables import Table
@@ -49,7 +49,7 @@ class DesignReport(Printable):
         }
 
     def screen(self) -> Screen:
-        design, samples, title = self.design, self.design.samples, "The largest orders"
+        design, samples, title = self.design, self.design.samples, "Where the samples go"
         what = paragraph(
             f"Take {counted(samples.sum(), 'sample')} at {(samples > 0).sum():,} of "
             f"{counted(len(samples), 'candidate')}{at_a_cost(design.cost, samples.sum())}. A sample is one "
@@ -83,9 +83,12 @@ class FitReport(Reportable):
         """What was fitted."""
         return "the action values" if self.evaluates else "the policy"
 
-    @cached_property
-    def fitted(self) -> pd.DataFrame:
+    def to_frame(self) -> pd.DataFrame:
         """The value of each candidate, or the policy."""
+        return self._fitted
+
+    @cached_property
+    def _fitted(self) -> pd.DataFrame:
         if self.evaluates:
             return self.task.candidates.labelled().assign(value=self.fit.evaluations[-1].values)
         return self.task.policy_frame(self.fit.policy)
@@ -105,7 +108,7 @@ class FitReport(Reportable):
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as JSON values."""
-        fit, rows, regret = self.fit, records(self.fitted), self._true_regret
+        fit, rows, regret = self.fit, records(self._fitted), self._true_regret
         return {
             "strategy": fit.strategy,
             "draws": fit.draws,
@@ -126,22 +129,25 @@ class FitReport(Reportable):
     def _blocks(self) -> Iterator[Block]:
         verdict = paragraph(self._verdict(), rest="  ")
         if self.evaluates:
-            yield from (verdict, table_forms("The action values", self.fitted, rest=WRITES_ALL))
+            yield from (verdict, table_forms("The action values", self._fitted, rest=WRITES_ALL))
         else:
-            yield [*(f"{verdict}\n{text}" for text in PolicyView(self._listed_policy()).texts(WIDTH)), verdict]
+            yield [
+                *(f"{verdict}\n{text}" for text in PolicyView(self._listed_policy()).texts(WIDTH)),
+                verdict,
+            ]
             yield paragraph(QUESTIONS[1], self._improvement(), rest="  ")
         yield paragraph(QUESTIONS[2], self._assurance(full=False), rest="  ")
         yield paragraph(QUESTIONS[3], _MORE, rest="  ")
 
     def _details(self) -> Iterator[str]:
-        yield table(self.subject.capitalize(), self.fitted, most=_ROWS, rest=WRITES_ALL)
+        yield table(self.subject.capitalize(), self._fitted, most=_ROWS, rest=WRITES_ALL)
         yield table("The evaluations", self._evaluations(), most=_ROWS)
         yield paragraph(self._assurance(full=True))
 
     def page(self) -> Page:
         frames = {
             "The evaluations": self._evaluations(),
-            self.subject.capitalize(): self.fitted,
+            self.subject.capitalize(): self._fitted,
             "The last rollouts": self.fit.evaluations[-1].to_frame(),
         }
         parts: list[Table | str] = [] if self.evaluates else [self._improvement()]
@@ -150,14 +156,14 @@ class FitReport(Reportable):
             shown = labels_as_text(frame.iloc[:: math.ceil(len(frame) / _ROWS)])
             notes = [f"{len(shown)} of {len(frame):,} rows."] * (len(shown) < len(frame))
             parts.append(Table(f"table-{number}", title, shown, notes=notes, digits=4))
-        facts = {"Seed": self.fit.stream.seed, "Versions": versions()}
+        facts = provenance(self.fit.stream.seed)
         return Page(f"A run with features on {self.task.name}", self._verdict(), parts, facts=facts)
 
     def _listed_policy(self) -> Policy:
         """The policy or, on continuous states, the only one of a problem that has just its choices."""
         if isinstance(self.fit.policy, Policy):
             return self.fit.policy
-        choices = labels_as_text(self.fitted).drop_duplicates("state")
+        choices = labels_as_text(self._fitted).drop_duplicates("state")
         return Policy.random(Problem.from_pairs(list(choices.itertuples(index=False))))
 
     def _evaluations(self) -> pd.DataFrame:
@@ -172,7 +178,7 @@ class FitReport(Reportable):
         if first is last:
             return "That was not measured: only the policy before this one was rolled out."
         return (
-            f"From the rollouts' starts, the mean return was {first.mean_return:,.4g} at random, and "
+            f"From the rollouts' starts, the mean return was {first.mean_return:,.4g} at first, and "
             f"{last.mean_return:,.4g} one iteration before this policy, which was not rolled out."
         )
 
@@ -190,7 +196,9 @@ class FitReport(Reportable):
         elif not full and bound.constant * (1 - inputs.discount) >= inputs.rewards()[0]:
             about = f"The bound on {what} still says nothing, even if the features fit exactly."
         else:
-            about = f"With {confidence(bound.delta)} confidence, {what} is at most {bound}. {bound.assumption}"
+            about = (
+                f"With {confidence(bound.delta)} confidence, {what} is at most {bound}. {bound.assumption}"
+            )
         regret = self._true_regret
         truth = "" if regret is None else f" The true regret, in the known model, is {regret:.4g}."
         return f"These are estimates, with no guarantee. {about}{truth}"

@@ -16,19 +16,19 @@ from expdesign.collection.functions import code_title, code_version
 from expdesign.collection.loading import users_folder
 from expdesign.collection.rollouts import LoggedStates, Walker, extreme_rewards
 from expdesign.collection.simulators import plain, typed, without_addresses
+from expdesign.design.planning import EPISODE_LENGTH
 from expdesign.linear.bases import KINDS, coordinates, parse
 from expdesign.linear.candidates import Candidates
-from expdesign.sources.features import FeatureMap, Features, LinearPolicy
-from expdesign.sources.tasks import FeatureTask, LoggedPairs, LogPlan, is_random
-from expdesign.support.streams import Stream, digest
-from expdesign.design.planning import EPISODE_LENGTH
 from expdesign.sources.environments import make_environment
+from expdesign.sources.features import FeatureMap, Features, LinearPolicy
 from expdesign.sources.table import read_table
+from expdesign.sources.tasks import FeatureTask, LoggedPairs, LogPlan, is_random
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError, describe_exception, interval
 from expdesign.support.files import is_file
 from expdesign.support.limits import MAX_STATES, refuse_above
 from expdesign.support.options import SourceOptions, flags_of, literal
+from expdesign.support.streams import Stream, digest
 
 #: The steps that it takes to find out whether a state can be set.
 _PROBES = 2
@@ -132,9 +132,11 @@ class _AnyOf:
 
 
 class ContinuousTask(FeatureTask):
-    """The candidates are `states`, or a grid on `box`, with every action. A policy is a function of the state."""
+    """The candidates are `states`, or a grid on `box`, with every action. A policy is a function."""
 
-    def __init__(self, source: Any, features: Features, options: SourceOptions, states: Any, box: Any) -> None:
+    def __init__(
+        self, source: Any, features: Features, options: SourceOptions, states: Any, box: Any
+    ) -> None:
         for key, flag in flags_of(SourceOptions).items():
             value = getattr(options, key)
             if key not in _CONTINUOUS_OPTIONS and value is not None and value is not False:
@@ -146,7 +148,9 @@ class ContinuousTask(FeatureTask):
         if options.discount is None:
             raise InputError(f"{self.name} gives no discount: pass one (--discount, or discount= in Python)")
         self.discount, self.checking_calls = float(options.discount), _PROBES if env else 0
-        self.reward_range = None if options.reward_range is None else interval(options.reward_range, "the range")
+        self.reward_range = (
+            None if options.reward_range is None else interval(options.reward_range, "the range")
+        )
         if env and states is None and box is None:
             box = env.own_box()
         self._states = _states(states, box, features)
@@ -156,8 +160,8 @@ class ContinuousTask(FeatureTask):
         self._begin = env.begin if env and options.start is None else _beginning(options.start, self._states)
         self._episode_length = options.episode_length or (env and env.episode_length) or EPISODE_LENGTH
         self.features = FeatureMap.of(features, self._states, self._actions)
-        pairs = itertools.product(self._states, range(len(self._actions)))
-        self.candidates = self.features.candidates(*zip(*pairs, strict=True))
+        states = [state for state in self._states for _ in self._actions]
+        self.candidates = self.features.candidates(states, [*range(len(self._actions))] * len(self._states))
 
     def identity(self) -> tuple[dict[str, Any], str]:
         begin, env = self._begin, self._env
@@ -213,7 +217,9 @@ class ContinuousTask(FeatureTask):
 
     def logged_pairs(self, plan: LogPlan, collector: Collector, stream: Stream) -> LoggedPairs:
         size, length = plan.steps, self._episode_length
-        order = LoggedStates(stream=stream, size=size, stride=length, begin=self._begin, actions=self._actions)
+        order = LoggedStates(
+            stream=stream, size=size, stride=length, begin=self._begin, actions=self._actions
+        )
         chunks = collector.draw(plan, order, self.walker(plan.policy))
         states, choices = zip(*(visit for chunk in chunks for visit in chunk.details["visits"]), strict=True)
         pool = self.features.candidates(states, choices, self.candidates.features.shape[1])

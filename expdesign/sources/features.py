@@ -214,7 +214,9 @@ def _matrix(problem: Problem, pairs: Ints, features: Features) -> Floats:
     if isinstance(features, str) or callable(features):
         labels = typed(problem.states)
         states = [labels[state] for state in problem.pair_state[pairs].tolist()]
-        return FeatureMap.of(features, states, typed(problem.actions)).matrix(states, problem.pair_action[pairs])
+        return FeatureMap.of(features, states, typed(problem.actions)).matrix(
+            states, problem.pair_action[pairs]
+        )
     matrix = Candidates.of(features).features  # type: ignore[arg-type]
     if len(matrix) != problem.n_pairs:
         raise InputError(
@@ -232,4 +234,6 @@ def write_design(design: FeatureDesign, counts: Counts | None, path: FilePath) -
     samples, costs, in_hand = np.zeros(len(known), np.int64), counts.problem.costs.copy(), counts.n.copy()
     samples[known] = design.samples
     costs[known], in_hand[known] = design.candidates.costs, design.candidates.in_hand
-    write_plan(Allocation(counts.problem.replace(costs=costs), samples, batch_id(counts, samples), in_hand), path)
+    write_plan(
+        Allocation(counts.problem.replace(costs=costs), samples, batch_id(counts, samples), in_hand), path
+    )

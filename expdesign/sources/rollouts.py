@@ -89,7 +89,9 @@ class RolloutPlan(BasePlan):
         if self.draws == "stratified":
             withheld = "The draws are stratified, which no proof covers."
         elif walker is not None:
-            withheld = replayed(recorded_calls(details), lambda row: walker.describe(*task.start(self.pool, row)))
+            withheld = replayed(
+                recorded_calls(details), lambda row: walker.describe(*task.start(self.pool, row))
+            )
         calls, cost = sum(chunk.calls for chunk in chunks), sum(map(order.cost, chunks))
         return Returns(rows_of(chunks), calls, cost, extreme_rewards(chunks), withheld, details)
 

@@ -11,18 +11,17 @@ import numpy as np
 import pandas as pd
 
 from expdesign.collection import Collector, Simulator
-from expdesign.collection.chunks import Chunk, as_rows, choose
+from expdesign.collection.chunks import choose
 from expdesign.collection.functions import FunctionSimulator
 from expdesign.collection.pairs import PairSource
 from expdesign.collection.rollouts import Walker
 from expdesign.collection.simulators import typed
-from expdesign.collection.tables import roll_out
 from expdesign.design.planning import episode_length_of
 from expdesign.design.plans import BasePlan, LoggingPlan
 from expdesign.linear.candidates import Candidates
 from expdesign.linear.design import FeatureDesign, optimal_design
 from expdesign.model import MDP, Policy
-from expdesign.support.arrays import Floats, Ints
+from expdesign.support.arrays import Floats
 from expdesign.support.streams import Stream
 
 

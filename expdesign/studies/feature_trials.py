@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +15,14 @@ from expdesign.linear.fits import least_squares
 from expdesign.model import MDP
 from expdesign.sources.continuous import ContinuousTask
 from expdesign.sources.tasks import FeatureTask
-from expdesign.studies.compare import Mapper, compare
+from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
 from expdesign.studies.features import ITERATIONS, fit_policy
-from expdesign.studies.lineup import listed, numbered
 from expdesign.studies.policy_iteration import LOG_SHARE, Starts, rollout_horizon
 from expdesign.support.arrays import Floats
-from expdesign.support.display import Progress, silent
 from expdesign.support.errors import InputError, whole
-from expdesign.support.streams import Seed, Stream
+from expdesign.support.options import listed
+from expdesign.support.streams import Stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,65 +186,28 @@ class FeatureTrials:
 
 
 def compare_features(
-    tasks: FeatureTask | Sequence[FeatureTask] | Mapping[str, FeatureTask],
-    *,
-    budgets: Sequence[float],
-    strategies: Sequence[str] | None = None,
-    replicates: int | Sequence[int] | None = None,
-    evaluate: bool = False,
-    policy: Any = None,
-    iterations: int = ITERATIONS,
-    horizon: int | None = None,
-    behavior: Any = None,
-    episodes: int = 20,
-    jobs: int | None = None,
-    mapper: Mapper | None = None,
-    rng: Seed = None,
-    progress: Progress = silent,
+    tasks: FeatureTask | Sequence[FeatureTask] | Mapping[str, FeatureTask], **options: Any
 ) -> Comparison:
-    """Run `fit_policy`, or with `evaluate` `fit_values`, many times for each strategy and budget.
+    """`compare` the `FeatureTrials` of `tasks`.
 
     Parameters
     ----------
     tasks
         One or several from `feature_task`, or a mapping from their names.
-    budgets, strategies, replicates, jobs, mapper, rng, progress
-        As for `compare`. The strategies are those of `fit_policy`.
-    evaluate, episodes
-        As for `FeatureTrials`, which lists what is measured.
-    policy, iterations, horizon, behavior
-        As for `fit_policy`.
+    **options
+        Those of `FeatureTrials`, such as ``evaluate`` and ``horizon``; and those of `compare`, of which
+        ``budgets`` is needed. The ``strategies`` are those of `fit_policy`.
 
     Returns
     -------
     Comparison
-        Savings are in the regret or, with `evaluate`, in the deviation from each strategy's own
+        Savings are in the regret or, with ``evaluate``, in the deviation from each strategy's own
         infinite-data fit.
     """
     given = listed(tasks.values() if isinstance(tasks, Mapping) else tasks)
     if not all(isinstance(task, FeatureTask) for task in given):
         raise InputError("compare_features takes tasks: build each with feature_task(source, features)")
-    names = list(tasks) if isinstance(tasks, Mapping) else numbered(task.name for task in given)
-    subjects = {
-        name: FeatureTrials(
-            task,
-            evaluate=evaluate,
-            policy=policy,
-            iterations=iterations,
-            horizon=horizon,
-            behavior=behavior,
-            episodes=episodes,
-        )
-        for name, task in zip(names, given, strict=True)
-    }
-    return compare(
-        subjects,
-        strategies=strategies,
-        budgets=budgets,
-        replicates=replicates,
-        saving_of="deviation" if evaluate else "regret",
-        jobs=jobs,
-        mapper=mapper,
-        rng=rng,
-        progress=progress,
-    )
+    own = {field.name: options.pop(field.name) for field in fields(FeatureTrials) if field.name in options}
+    options.setdefault("saving_of", "deviation" if own.get("evaluate") else "regret")
+    trials = [FeatureTrials(task, **own) for task in given]
+    return compare(dict(zip(tasks, trials, strict=True)) if isinstance(tasks, Mapping) else trials, **options)

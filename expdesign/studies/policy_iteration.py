@@ -100,7 +100,7 @@ class Starts(NamedTuple):
 
 
 class PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
-    """The log of the behaviour policy, if the strategy needs one, and then each iteration's passes of rollouts.
+    """The log of the behaviour policy, if one is needed, and then each iteration's passes of rollouts.
 
     A rollout starts only if its longest and dearest path is paid for, so none is cut short. What early
     endings leave of an iteration's share buys a further pass. The arguments are those of `fit_policy`.
@@ -202,8 +202,13 @@ class PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
         if planned is None:
             # Starts that are drawn have a rollout or so each: on one scenario, no errors would cancel.
             groups = 0 * groups
-        prices, earlier = self.task.prices(pool, self.horizon), self._passes[-1].details if self._passes else ()
-        return RolloutPlan(pool, counts, prices, self.policy, self.horizon, *when, self.draws, groups, earlier)
+        prices, earlier = (
+            self.task.prices(pool, self.horizon),
+            self._passes[-1].details if self._passes else (),
+        )
+        return RolloutPlan(
+            pool, counts, prices, self.policy, self.horizon, *when, self.draws, groups, earlier
+        )
 
     @property
     def _share(self) -> float:

@@ -203,7 +203,8 @@ class Study:
     def _with_features(self, model: MDP | Simulator) -> Compared:
         if (features := self.settings.features) is None:
             return model
-        from expdesign.studies.features import FeatureTrials, feature_task
+        from expdesign.studies.feature_trials import FeatureTrials
+        from expdesign.studies.features import feature_task
 
         task = feature_task(model, self.folder / features if is_file(self.folder / features) else features)
         return FeatureTrials(task, evaluate=self.settings.evaluate)

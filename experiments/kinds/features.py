@@ -9,7 +9,8 @@ import pandas as pd
 from expdesign.reporting import Table
 from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
-from expdesign.studies.features import FeatureTrials, feature_task
+from expdesign.studies.feature_trials import FeatureTrials
+from expdesign.studies.features import feature_task
 from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments.lab import Lab

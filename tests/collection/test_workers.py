@@ -10,15 +10,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from expdesign import Collector, ExpdesignError, InputError, Problem, collect, read_store
+from expdesign import (
+    Collector,
+    ExpdesignError,
+    InputError,
+    Problem,
+    collect,
+    feature_task,
+    fit_policy,
+    read_store,
+)
 from expdesign.collection import FunctionSimulator, GymSimulator, workers
 from expdesign.collection.ledger import Ledger
 from expdesign.collection.pairs import order_of
 from expdesign.collection.records import counts_of
 from expdesign.design import Allocation, LoggingPlan
-from expdesign.linear import fit_policy
 from expdesign.model import Policy
-from expdesign.studies.features import feature_task
 
 #: While the file `fault` exists, calls in state 2 do what it says. Every call leaves its process id.
 FAULTY = """

@@ -7,9 +7,9 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from expdesign import InputError
+from expdesign import Candidates, InputError, optimal_design, read_features
 from expdesign.design import Objective, solve_program
-from expdesign.linear import Candidates, optimal_design, read_features, solvers
+from expdesign.linear import solvers
 
 
 def largest_leverage(features, counts):

@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-from expdesign import InputError
-from expdesign.linear import fit_policy, fit_values
-from expdesign.studies.features import feature_task
+from expdesign import InputError, feature_task, fit_policy, fit_values
 
 gymnasium = pytest.importorskip("gymnasium")
 

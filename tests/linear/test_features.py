@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from helpers import counts_of, random_mdp
 
-from expdesign import InputError, Problem
-from expdesign.linear import optimal_design, pair_candidates, read_features
-from expdesign.linear.features import Basis
-from expdesign.studies.features import feature_task
+from expdesign import InputError, Problem, feature_task, optimal_design, pair_candidates, read_features
+from expdesign.linear.bases import Basis
 
 LINE = np.linspace(0, 10, 11)[:, None]
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from helpers import random_mdp
 
-from expdesign import InputError, Policy, from_function
+from expdesign import FeatureTrials, InputError, Policy, feature_task, fit_policy, fit_values, from_function
 from expdesign.collection import FunctionSimulator
-from expdesign.linear import LinearBound, fit_policy, fit_values
-from expdesign.studies.features import FeatureTrials, feature_task
+from expdesign.linear import LinearBound
 from expdesign.support.streams import Stream
 
 STRATEGIES = ["g-optimal", "uniform", "behavior"]

@@ -11,11 +11,9 @@ import numpy as np
 import pytest
 from helpers import random_mdp
 
-from expdesign import ExpdesignError, InputError
+from expdesign import ExpdesignError, InputError, feature_task, fit_policy, fit_values, read_returns
 from expdesign.collection import FunctionSimulator, chunks
 from expdesign.collection.records import state_from, state_record
-from expdesign.linear import fit_policy, fit_values, read_returns
-from expdesign.studies.features import feature_task
 
 OPTIONS = {"budget": 600, "iterations": 2, "horizon": 6}
 

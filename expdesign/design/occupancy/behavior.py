@@ -33,7 +33,7 @@ class Behavior(Strategy):
     behavior: Policy | str = "random"
     episode_length: int | None = None
 
-    follows_trajectories = True
+    follows_trajectories = takes_features = True
 
     def bound_to(self, model: MDP | None, data: Counts | None) -> Self:
         policy, oracle = _behavior_policy(self.behavior, model)
