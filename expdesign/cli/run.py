@@ -90,11 +90,12 @@ def run(
         )
         result, note = dataclasses.replace(result, model=model), on_simulating(drawable, problem)
     with outputs:
-        facts = result.to_dict() | {"samples_file": outputs.samples_file}
+        facts = result.to_dict()
         if isinstance(result, FitReport):
             outputs.table(result.subject, result.to_frame)
         else:
             write_certificate(result.certificate, outputs)
+            facts["samples_file"] = outputs.samples_file
         outputs.report(result)
     return Answer(lambda: facts, result.screen, [note, outputs.written])
 

@@ -207,6 +207,6 @@ class FitReport(Reportable):
         fit, horizon = self.fit, self.fit.evaluations[-1].evidence.horizon
         return (
             f"Drew {counted(fit.rollouts, 'rollout')} of at most {counted(horizon, 'step')}"
-            f"{at_a_cost(fit.cost, fit.calls, ',')} in {counted(len(fit.evaluations), 'iteration')} of "
-            f"{fit.strategy}, with seed {fit.stream.seed}."
+            f"{at_a_cost(fit.cost, fit.calls, ',')} in {counted(len(fit.evaluations), 'iteration')} with "
+            f"the strategy {fit.strategy} and seed {fit.stream.seed}."
         )

@@ -143,8 +143,8 @@ class ContinuousTask(FeatureTask):
                 raise InputError(f"{flag.name} does not apply to continuous states")
         made = _environment(source, options)
         self._env = env = None if made is None else _SettableEnvironment(made)
-        self._step, self._options = env or _function(source), options
-        self.name = env.name if env else getattr(self._step, "__name__", str(self._step))
+        self.step, self._options = env or _function(source), options
+        self.name = env.name if env else getattr(self.step, "__name__", str(self.step))
         if options.discount is None:
             raise InputError(f"{self.name} gives no discount: pass one (--discount, or discount= in Python)")
         self.discount, self.checking_calls = float(options.discount), _PROBES if env else 0
@@ -166,14 +166,14 @@ class ContinuousTask(FeatureTask):
     def identity(self) -> tuple[dict[str, Any], str]:
         begin, env = self._begin, self._env
         return {
-            "simulator": environment_title(env.env) if env else code_title(self._step),
+            "simulator": environment_title(env.env) if env else code_title(self.step),
             "list of states": _fingerprint(self._states),
             "list of actions": _fingerprint(self._actions),
             "discount": self.discount,
             "sense": "minimize" if self._options.minimize else None,
             "start": _fingerprint(begin.states) if isinstance(begin, _AnyOf) else code_title(begin),
             "episode length": self._episode_length,
-        }, str(env.env) if env else code_version(self._step)
+        }, str(env.env) if env else code_version(self.step)
 
     def as_policy(self, policy: Any) -> Any:
         if is_random(policy):
@@ -186,8 +186,8 @@ class ContinuousTask(FeatureTask):
 
     def walker(self, policy: Any) -> Walker:
         agent, allowed = _Agent(self.name, self._actions, policy), self._options.allow_fixed_seeds
-        code = (self._env.core if self._env else self._step, policy)
-        return Walker(self.name, self._step, agent.act, agent.price, agent.describe, code, allowed)
+        code = (self._env.core if self._env else self.step, policy)
+        return Walker(self.name, self.step, agent.act, agent.price, agent.describe, code, allowed)
 
     def start(self, pool: Candidates, row: int) -> tuple[Any, Any]:
         assert pool.states is not None and pool.actions is not None
