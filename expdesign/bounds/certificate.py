@@ -16,6 +16,7 @@ from expdesign.bounds.regret import RegretBound
 from expdesign.model import Counts, Estimator, Policy, Posterior, estimate
 from expdesign.support.arrays import Floats
 from expdesign.support.display import Tabular
+from expdesign.support.progress import stages, tracked
 from expdesign.support.streams import Stream
 
 #: The most and the fewest posterior samples for `chance_best`. Between them, they have `_WORK` outcomes.
@@ -152,14 +153,16 @@ class Assessment(Tabular):
     def likely(self) -> Likely:
         """Estimates of the policy's regret, value and improvement, inside the guarantees."""
         gain = self.improvement
-        found = likely(
-            self.counts,
-            self.policy,
-            None if gain is None else gain.baseline,
-            estimator=self.estimator,
-            prespecified=self.prespecified,
-            rng=self.stream,
-        )
+        shares = {"posterior samples": 3, "optimism": 3, "stress tests": 1, "selection": 3 * bool(gain)}
+        with stages("estimates", shares):
+            found = likely(
+                self.counts,
+                self.policy,
+                None if gain is None else gain.baseline,
+                estimator=self.estimator,
+                prespecified=self.prespecified,
+                rng=self.stream,
+            )
         if self.bound is None or self.value_interval is None:
             return found
         gains = None if gain is None or gain.low is None or gain.high is None else (gain.low, gain.high)
@@ -208,7 +211,7 @@ class Assessment(Tabular):
         posterior, problem = Posterior(self.counts.as_rewards()), self.counts.problem
         draws = int(np.clip(_WORK / posterior.size / (problem.periods or 1), _FEWEST_DRAWS, _MOST_DRAWS))
         wins = np.zeros(problem.pair_shape)
-        for model in posterior.models(draws, rng=self.stream or 0):
+        for model in tracked("chances of being best", posterior.models(draws, rng=self.stream or 0), draws):
             values = model.plain.action_values(model.plain.solve().values)
             tolerance = 1e-9 * np.abs(values).max()
             wins += values >= problem.state_max(values)[..., problem.pair_state] - tolerance

@@ -14,6 +14,7 @@ from expdesign.bounds.fixed_points import FixedPoint, optimistic
 from expdesign.bounds.layout import Bracket, Layout, is_sparse
 from expdesign.bounds.sets import Deviation, Extreme
 from expdesign.support.arrays import Bools, Floats
+from expdesign.support.progress import report
 
 
 class ValueBounds(NamedTuple):
@@ -72,7 +73,9 @@ class Derivation(NamedTuple):
 def derive(confidence: Confidence, policy: Floats, guess: Floats) -> Derivation:
     """Bound the regret of `policy`, a probability for each pair. `guess` is near the values, to save time."""
     means, layout = confidence.means, confidence.layout
+    report("regret bound", 0, 100)
     bracket = _bracket(confidence, policy, guess)
+    report("regret bound", 40, 100)
     best, low, high = bracket.best.values, -bracket.low.values, bracket.high.values
 
     # Step 2: the advantages over the policy in Q.
@@ -85,9 +88,11 @@ def derive(confidence: Confidence, policy: Floats, guess: Floats) -> Derivation:
 
     # Step 3: the regret in Q.
     inner = optimistic(means.moves, floor=0.0, cap=np.maximum(best - low, 0.0), bonus=advantage)
+    report("regret bound", 70, 100)
     transfer, direct = carry_over(confidence, policy, inner.values), _direct(confidence, policy, low)
     cap = np.clip(np.minimum(inner.values + transfer.excess.values, best + direct.values), 0.0, layout.width)
     regret = _from_gaps(confidence, policy, inner, cap)
+    report("regret bound", 100, 100)
     return Derivation(
         confidence, policy, bracket, ahead, advantages, advantage, inner, transfer, direct, regret
     )

@@ -18,6 +18,7 @@ from expdesign.bounds.fixed_points import narrowed
 from expdesign.bounds.layout import Bracket, is_sparse, lists_every_pair
 from expdesign.bounds.sets import ConfidenceSets
 from expdesign.support.arrays import Bools, Floats
+from expdesign.support.progress import report
 
 #: How often the errors of the pairs are used to narrow one another.
 _PASSES = 3
@@ -96,6 +97,7 @@ def difference(policy: Side, baseline: Side, moves: ConfidenceSets, *, follows: 
         return Bracket(*np.zeros((2, layout.n_states)))
     apart = Bracket(policy.values.low - baseline.values.high, policy.values.high - baseline.values.low)
     forward = _accumulate(policy.policy, baseline, moves, apart, unknown)
+    report("improvement", 1, 2)
     return _accumulate(baseline.policy, policy, moves, forward.negated, unknown).negated
 
 

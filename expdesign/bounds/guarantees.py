@@ -12,6 +12,7 @@ from expdesign.bounds.events import evaluated, event_difference, event_sets
 from expdesign.bounds.layout import Bracket
 from expdesign.bounds.regret import RegretBound, regret_bound, require_covered
 from expdesign.model import Counts, Policy
+from expdesign.support.progress import stages
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,10 +87,11 @@ def guarantees(
         The improvement is None without a baseline.
     """
     require_covered(counts)
-    if counts.problem.parameters is None:
-        found = _of_pairs(counts, policy, baseline, delta, prespecified, follows)
-    else:
-        found = _of_events(counts, policy, baseline, delta)
+    with stages("guarantee", {"regret bound": 1, "improvement": 1.5 * (baseline is not None)}):
+        if counts.problem.parameters is None:
+            found = _of_pairs(counts, policy, baseline, delta, prespecified, follows)
+        else:
+            found = _of_events(counts, policy, baseline, delta)
     start, problem = found.bound.start, counts.problem
     layout, values = start.layout, Bracket(np.minimum(*found.values), found.values.high)
     possible = (float(layout.value_range.low[0]), float(layout.value_range.high[0]))

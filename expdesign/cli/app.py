@@ -20,6 +20,7 @@ from expdesign.cli.compare import compare
 from expdesign.cli.inspect import inspect
 from expdesign.cli.options import CommonOptions
 from expdesign.cli.plan import plan
+from expdesign.cli.progress import showing_progress
 from expdesign.cli.run import run
 from expdesign.cli.terminal import Answer, complain, keeping_output, write_answer
 from expdesign.cli.value import value
@@ -91,7 +92,7 @@ def _execute(arguments: list[str], *, owns_process: bool) -> None:
         return
     common = given.arguments.setdefault("common", CommonOptions())
     with keeping_output(alone=common.json, for_good=owns_process) as output:
-        with common.progress:
+        with showing_progress(command.__name__, quiet=common.quiet):
             answer = command(*given.args, **given.kwargs)
             text = answer.to_json() if common.json else answer.to_text(verbose=common.verbose)
         write_answer(text, output)

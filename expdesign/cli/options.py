@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
-from expdesign.cli.progress import ProgressDisplay
 from expdesign.support.errors import InputError, whole
 from expdesign.support.flags import COMMAS, Checker, Flag, count, flags_of
 from expdesign.support.job_options import DELTA, DRAWS, SCHEDULER, STORE, Draws
@@ -200,8 +199,8 @@ class SamplingOptions:
     scheduler: Annotated[str | None, parameter(SCHEDULER)] = None
 
     def keywords(self, common: "CommonOptions") -> dict[str, Any]:
-        """These options, with the workers, the seed and the progress, as the library's runs take them."""
-        return vars(self) | {"jobs": common.workers, "rng": common.seed, "progress": common.progress}
+        """These options, with the workers and the seed, as the library's runs take them."""
+        return vars(self) | {"jobs": common.workers, "rng": common.seed}
 
 
 @Parameter(name="*", group=_COMMON)
@@ -226,7 +225,9 @@ class CommonOptions:
         """--jobs for calling a simulator, which by default is not run in parallel."""
         return 1 if self.jobs is None else self.jobs
 
-    @cached_property
-    def progress(self) -> ProgressDisplay:
-        """What to pass to the library as `progress`."""
-        return ProgressDisplay(quiet=self.quiet)
+    @property
+    def progress(self) -> Any:
+        """The listener, for the functions that do not find it by themselves."""
+        from expdesign.support.progress import _LISTENER
+
+        return _LISTENER.get()

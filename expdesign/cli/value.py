@@ -42,7 +42,6 @@ def value(
         data=problem.data,
         effort=effort,
         rng=common.seed or 0,
-        progress=common.progress,
         options=problem.declared,
     )
     outputs.write("the plan", lambda path: xd.write_plan(found.allocation, path))

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from expdesign.support.errors import ExpdesignError, InputError, import_extra, whole
+from expdesign.support.progress import muted
 
 _Result = TypeVar("_Result")
 
@@ -318,7 +319,9 @@ def in_parallel(
         while done < len(tasks):
             if min(workers, len(tasks) - done) > 1 and time.perf_counter() - began >= head_start:
                 break
-            yield done, function(*tasks[done])
+            with muted():  # As it would be in a worker.
+                result = function(*tasks[done])
+            yield done, result
             done += 1
     if done == len(tasks):
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Unpack
@@ -19,6 +20,7 @@ from expdesign.model.scenarios import Draws, checked_draws
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
 from expdesign.support.job_options import StrategyChoices
+from expdesign.support.progress import muted, report
 from expdesign.support.streams import Seed, as_stream
 
 #: A rehearsal has no noise to react to, so it needs no smaller steps than this.
@@ -136,8 +138,13 @@ def _rehearse(
     model, totals, left = MDP(problem, model.outcomes), counts.n, budget
     while left > 1e-9 * budget:
         imagined = expected_counts(model, totals)
-        step = next_round(strategy, imagined, left, checking=False)
-        request = strategy.design(problem, imagined, step, rng)
+        # The rounds grow by a factor, so the time goes with the logarithm of the cost.
+        first = counts.cost + min(budget / 2, problem.cost_of_one_each)
+        share = math.log(max(imagined.cost / first, 1.0), (counts.cost + budget) / first)
+        report("design", 100 * share, 100)
+        with muted():
+            step = next_round(strategy, imagined, left, checking=False)
+            request = strategy.design(problem, imagined, step, rng)
         if isinstance(request, Logging):
             even = np.full(problem.n_units, max(budget / problem.costs.sum(), 1.0))
             request = strategy.design(problem, expected_counts(model, counts.n + even), budget, rng)

@@ -21,6 +21,7 @@ from expdesign.design.protocol import GROWTH, Design, Strategy, even_design, for
 from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Outcomes, Policy, Problem
 from expdesign.support.arrays import Bools, Floats
+from expdesign.support.progress import muted, tracked
 
 if TYPE_CHECKING:  # The bounds load on first use, so that workers start sooner.
     from expdesign.bounds.regret import RegretBound
@@ -107,7 +108,7 @@ def _settle(
     """Move `target` toward the pairs that are worth most. None where no guarantee is in reach."""
     problem = counts.problem
     stride, before = np.full(problem.n_units, _STRIDE), np.zeros(problem.n_units)
-    for _ in range(steps):
+    for _ in tracked("design", range(steps)):
         totals = counts.n + requested_samples(Design(_toward(problem, target), floor), region)
         bound = _forecast(counts, totals, delta)
         if bound is None or bound.trivial:
@@ -132,7 +133,8 @@ def _forecast(counts: Counts, totals: Floats, delta: float) -> RegretBound | Non
     from expdesign.bounds.regret import ReturnRangeError, regret_bound
 
     try:
-        return regret_bound(scaled_counts(counts, totals), delta=delta)
+        with muted():
+            return regret_bound(scaled_counts(counts, totals), delta=delta)
     except ReturnRangeError:
         return None
 

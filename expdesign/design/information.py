@@ -27,6 +27,7 @@ from expdesign.model import Counts, Policy
 from expdesign.model.beliefs import Belief, posterior_draws, uniforms
 from expdesign.model.ensemble import Ensemble
 from expdesign.support.arrays import Floats, Ints
+from expdesign.support.progress import tracked
 from expdesign.support.streams import Stream
 
 _SCRAMBLES = 8
@@ -93,7 +94,7 @@ class Preposterior:
         )
         self._training = posterior_draws(self.beliefs, 2 * n, stream.child("training"))
         models = self._models(self._training)
-        values = np.array([models.value(choices) for choices in candidates])
+        values = np.array([models.value(choices) for choices in tracked("candidates", candidates)])
         self._choices = models.improved(candidates[int(values.mean(axis=1).argmax())])
         today = models.value(self._choices)
         gains = np.vstack([np.zeros(len(today)), values - today])
@@ -116,7 +117,7 @@ class Preposterior:
         self._noise = points[size:]
         self._parts = [slice(k * n, (k + 1) * n) for k in range(_SCRAMBLES)]
         self._ensembles, columns = [], []
-        for part in self._parts:
+        for part in tracked("draws", self._parts):
             models = self._models([truth[:, part] for truth in self._truth])
             columns.append([models.optimum()[0], *map(models.value, [self._choices, *candidates])])
             self._ensembles += [] if self._covers else [models]

@@ -12,6 +12,7 @@ from expdesign.design.programs import SLACK, InfeasibleError, Objective, Region,
 from expdesign.model import Counts
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.limits import MAX_SAMPLES
+from expdesign.support.progress import report
 
 #: How many of the most valuable studies are also tried alone, and together without the others.
 _LEADERS = 4
@@ -189,6 +190,7 @@ class StudySearch:
         weights = max(self._weights, key=score)
         best, reach = score(weights), 1.0
         for _ in range(_REFINEMENTS):
+            report("study", 0, None)
             sizes = studies.sizes(weights, budget)
             totals, matched = studies.sample_sizes + sizes, np.zeros(len(sizes))
             for study in np.flatnonzero(studies.most > 0):

@@ -23,6 +23,7 @@ from expdesign.studies.outcome import Round, RunResult, Stop
 from expdesign.support.errors import InputError
 from expdesign.support.job_options import DELTA, EPSILON, ROUNDS
 from expdesign.support.limits import MAX_SAMPLES, MAX_STEPS, refuse_above
+from expdesign.support.progress import relayed, report
 from expdesign.support.streams import Seed, as_stream
 
 #: The history keeps each round's data up to this many distinct outcomes.
@@ -173,6 +174,32 @@ class Experiment(Loop[Plan, Counts]):
         kept = self.counts if len(self.counts.outcomes.weight) <= _OUTCOMES_KEPT else None
         self.history += (Round(self.counts.samples, spent, self.counts.n_min, bound, kept),)
 
+    def run(self, collector: Collector) -> None:
+        """Take up the collector's store where it broke off, and go on by rounds to the end.
+
+        Parameters
+        ----------
+        collector
+            Draws the samples and keeps the store.
+        """
+        is_paid = collector.source.is_paid
+
+        def relay(task: str, done: float, total: float | None) -> tuple[str, float, float | None] | None:
+            """A simulator's time goes with what is spent, and a table's with the number of rounds."""
+            if task != "budget spent":
+                return (task, done, total) if task == "sampling" else None
+            end = self._expected_spending()
+            if is_paid:
+                return (task, done, end) if end == self.budget else ("spent, against a forecast", done, end)
+            if done == self.spent:  # The round has not been drawn yet.
+                return None
+            return "rounds", len(self.history) + 1, self._expected_rounds(done, end)
+
+        if not is_paid:
+            report("rounds", 0, 1)
+        with relayed(relay):
+            super().run(collector)
+
     def restore(self, fields: dict[str, Any], weights: bytes) -> Plan:
         """A stored run goes on with the draws that it began with.
 
@@ -264,6 +291,29 @@ class Experiment(Loop[Plan, Counts]):
             policy = None if is_default else estimate(self.counts, estimator=self.estimator).policy
             self._bound = regret_bound(self.counts, delta=self.delta, policy=policy).overall
         return self._bound
+
+    def _expected_spending(self) -> float | None:
+        """The budget, or less if the bound is on its way to `epsilon`. It serves progress reports alone.
+
+        The bound is taken to fall as a power of the cost: that of the last round, kept between ½ and 2.
+        """
+        points = [(self.data.cost + each.spent, each.regret_bound) for each in self.history[-2:]]
+        if not self.epsilon or len(points) < 2:
+            return self.budget
+        (earlier_cost, earlier), (cost, bound) = points
+        if not (earlier and bound and 0 < earlier_cost < cost):
+            return self.budget
+        power = min(max(math.log(earlier / bound) / math.log(cost / earlier_cost), 0.5), 2.0)
+        needed = cost * min(bound / self.epsilon, MAX_SAMPLES) ** (1 / power) - self.data.cost
+        return min(needed, self.budget or math.inf)
+
+    def _expected_rounds(self, spent: float, end: float | None) -> float | None:
+        """The rounds in all, if the one that has just brought the spending to `spent` sets their growth."""
+        if self.rounds is not None or end is None:
+            return self.rounds
+        before, now, last = (self.data.cost + each for each in (self.spent, spent, max(end, spent)))
+        growth = max(now / before, 1.01) if before else 1.5
+        return len(self.history) + 1 + math.log(last / now, growth)
 
     def _stop(self) -> Stop | None:
         problem, owed = self.problem, (self.counts.n < self.problem.floors).any()

@@ -18,6 +18,7 @@ from expdesign.reporting.heat_map import plot_samples
 from expdesign.reporting.screen import Screen, paragraph
 from expdesign.studies.certificate import Certificate, certify
 from expdesign.support.display import Tabular, amount, counted
+from expdesign.support.progress import muted, tracked
 from expdesign.support.streams import Stream
 
 if TYPE_CHECKING:
@@ -227,17 +228,19 @@ class RunResult(Tabular, Reportable):
         """`to_frame`, with the regret's bound, estimates and true value in up to a dozen of the rounds."""
         columns = ["regret_bound", "likely_regret", "regret_limit", "true_regret"]
         frame = self.to_frame().assign(**dict.fromkeys(columns[1:], np.nan))
-        for at in runs.spread_out(len(self.history)):
+        for at in tracked("earlier rounds", runs.spread_out(len(self.history))):
             if at == len(self.history) - 1:
                 found = self.certificate
             elif (counts := self.history[at].counts) is not None:
                 # What contradicts an assumption voids the earlier rounds' bounds too.
                 counts = replace(counts, violations=self.counts.violations)
-                found = certify(counts, delta=self.delta, estimator=self.estimator)
+                with muted():
+                    found = certify(counts, delta=self.delta, estimator=self.estimator)
             else:
                 continue
             truth = None if self.model is None else self.model.regret(found.policy)
-            figures = [found.regret_bound, found.likely.regret, found.likely.limit, truth]
+            with muted():
+                figures = [found.regret_bound, found.likely.regret, found.likely.limit, truth]
             frame.loc[at, columns] = np.array(figures, np.float64)
         return frame
 

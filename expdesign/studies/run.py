@@ -20,10 +20,10 @@ from expdesign.model import MDP, Counts, Policy, estimate
 from expdesign.sources.logs import absorbing_note
 from expdesign.studies.experiment import Experiment
 from expdesign.studies.outcome import RunResult
-from expdesign.support.display import Progress, silent
 from expdesign.support.errors import InputError
 from expdesign.support.job_options import Draws, Estimator, StrategyChoices
 from expdesign.support.limits import MAX_STEPS, refuse_above
+from expdesign.support.progress import Progress, reporting_to
 from expdesign.support.streams import Seed, digest
 
 #: Real episodes get this share of the samples, between these numbers, and of the budget at most.
@@ -49,7 +49,7 @@ def run(
     store: str | PathLike[str] | None = None,
     keep: Callable[[Counts], object] | None = None,
     rng: Seed = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
     **choices: Unpack[StrategyChoices],
 ) -> RunResult:
     """Design and collect by rounds, until the budget is spent or the regret is certified within `epsilon`.
@@ -133,9 +133,8 @@ def run(
         "return floor": choices.get("return_floor"),
         "objective": flow_objective if isinstance(flow_objective, str) else None,
     }
-    with Collector(
-        source, rng=rng, jobs=jobs, scheduler=scheduler, store=store, identity=identity, progress=progress
-    ) as collector:
+    collector = Collector(source, rng=rng, jobs=jobs, scheduler=scheduler, store=store, identity=identity)
+    with collector, reporting_to(progress):
         experiment.run(collector)
         if keep is not None:
             keep(experiment.counts)

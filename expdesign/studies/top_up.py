@@ -16,8 +16,9 @@ from expdesign.model.resampling import condensed
 from expdesign.reporting.answers import TopUp
 from expdesign.studies.gap_prior import shrunk_models
 from expdesign.support.arrays import Floats
-from expdesign.support.display import Progress, silent
+from expdesign.support.display import silent
 from expdesign.support.errors import InputError
+from expdesign.support.progress import tracked
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: The most and the fewest posterior samples. Between them, their outcomes together number about `_WORK`.
@@ -52,7 +53,6 @@ def forecast(
     plans: Sequence[Allocation],
     stream: Stream,
     effort: float = 1.0,
-    progress: Progress = silent,
 ) -> Forecast:
     """Take each posterior sample for the truth, carry out each plan in it, and judge the new policy in it.
 
@@ -68,8 +68,7 @@ def forecast(
     pool = max(batch, min(_POOL, int(_WORK / size)))
     widening = 1.0 if counts.coupled else math.sqrt(1 + batch / pool)
     rows: list[list[float]] = []
-    for row in _simulated_values(posterior, fitted, plans, batch, pool, stream):
-        progress("simulated top-ups", len(rows), most)
+    for row in tracked("top-up", _simulated_values(posterior, fitted, plans, batch, pool, stream), most):
         rows.append(row)
         if len(rows) % draws == 0:
             value, evpi, *gains = _means(np.array(rows).T, widening)

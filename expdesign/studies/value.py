@@ -19,17 +19,17 @@ from expdesign.sources import SourceOptions, load_with_data
 from expdesign.sources.plans import read_plan
 from expdesign.studies.top_up import Forecast, forecast, next_plan
 from expdesign.support.arrays import Floats
-from expdesign.support.display import Progress, in_stages, silent
 from expdesign.support.errors import InputError
 from expdesign.support.job_options import BUDGET, DRAWS_EFFORT, POPULATION, SETUP_COST
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.options import combine
+from expdesign.support.progress import Progress, reporting_to, stages, tracked
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: The sizes on the curve, as multiples of the study's: around the best net benefit, and around any other.
 _AROUND_BEST, _AROUND = (1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 2, 3, 5, 10), (1 / 16, 1 / 4, 1 / 2, 2, 4)
 #: The stages with parameters, and their usual shares of the time.
-_STAGES = {"draws": 0.35, "parameters": 0.25, "study": 0.15, "curve": 0.25}
+_STAGES = {"candidates": 0.15, "draws": 0.2, "parameters": 0.3, "study": 0.2, "curve": 0.15}
 
 
 class _PricedStudy(NamedTuple):
@@ -52,7 +52,6 @@ class _Question(NamedTuple):
     setup_cost: float
     effort: float
     stream: Stream
-    progress: Progress
 
     @property
     def most(self) -> float:
@@ -69,7 +68,7 @@ def value_of_information(
     data: Any = None,
     effort: float = 1.0,
     rng: Seed = 0,
-    progress: Progress = silent,
+    progress: Progress | None = None,
     options: SourceOptions | None = None,
     **fields: Any,
 ) -> ValueOfInformation:
@@ -126,21 +125,23 @@ def value_of_information(
     problem.gamma  # noqa: B018 - asks for a missing discount before any work
     if budget is not None:
         refuse_above(budget / problem.costs.min(), MAX_SAMPLES, "samples")
-    question = _Question(budget, plan, population, setup_cost, effort, stream, progress)
+    question = _Question(budget, plan, population, setup_cost, effort, stream)
     if problem.parameters:
-        return _of_parameters(counts, question)
+        with reporting_to(progress), stages("value", _STAGES):
+            return _of_parameters(counts, question)
     if not counts.samples:
         advice = "give --parameters, with priors" if isinstance(loaded, MDP) else "draw a pilot with run"
         raise InputError(
             f"{problem.name} has neither priors nor samples: {advice}, or give a log with --data"
         )
-    return _of_pairs(counts, question)
+    with reporting_to(progress), stages("value", {"top-up": 1}):
+        return _of_pairs(counts, question)
 
 
 def _of_parameters(counts: Counts, question: _Question) -> ValueOfInformation:
     problem, link = counts.problem, counts.problem.parameters
     assert link is not None
-    budget, plan, population, setup_cost, effort, stream, progress = question
+    budget, plan, population, setup_cost, effort, stream = question
     given = None if plan is None else _plan(plan, counts).samples
     is_asked = given is None and (budget is not None or population is not None)
     if is_asked and not problem.caps.any():
@@ -148,14 +149,8 @@ def _of_parameters(counts: Counts, question: _Question) -> ValueOfInformation:
     link.require_noise((problem.caps > 0) & is_asked if given is None else given > 0)
     studies = Studies.of(counts, setup_cost)
     studies.require_affordable(question.most)
-    progress = in_stages(progress, "figures", _STAGES)
-    progress("draws", 0, 1)
     analysis = Preposterior(counts, stream, effort)
-    evppi = {}
-    for unit, name in enumerate(link.names):
-        progress("parameters", unit, len(link.names))
-        evppi[name] = analysis.evppi(unit)
-    progress("study", 0, 1)
+    evppi = {name: analysis.evppi(unit) for unit, name in enumerate(tracked("parameters", link.names))}
 
     def judged(sizes: Floats) -> _PricedStudy:
         return _PricedStudy(
@@ -175,11 +170,8 @@ def _of_parameters(counts: Counts, question: _Question) -> ValueOfInformation:
         if search.least_budget <= money < math.inf:
             fixed, factors = search.fixed_cost, _AROUND if population is None else _AROUND_BEST
             budgets = [max(fixed + factor * (money - fixed), search.least_budget) for factor in factors]
-            curve = [study]
-            for done, other in enumerate(budgets):
-                progress("curve", done, len(budgets))
-                curve.append(judged(search.best_for(other, refine=False)))
-            curve = _curve(curve)
+            others = [judged(search.best_for(other, refine=False)) for other in tracked("curve", budgets)]
+            curve = _curve([study, *others])
         if population is not None:
             study = _best(study, curve, question, is_owed=bool(studies.least.any()))
     return _result(
@@ -189,7 +181,7 @@ def _of_parameters(counts: Counts, question: _Question) -> ValueOfInformation:
 
 def _of_pairs(counts: Counts, question: _Question) -> ValueOfInformation:
     """Plain data have no priors, so the question is what the next round of the usual design would gain."""
-    budget, plan, population, setup_cost, effort, stream, progress = question
+    budget, plan, population, setup_cost, effort, stream = question
     problem, plans = counts.problem, []
     is_optimised = plan is None and population is not None
     if plan is not None:
@@ -204,7 +196,7 @@ def _of_pairs(counts: Counts, question: _Question) -> ValueOfInformation:
         ]
     if population is None and plans and ((problem.costs != 1).any() or setup_cost):
         question = question._replace(population=1.0)
-    analysis = forecast(counts, plans, stream, effort, progress)
+    analysis = forecast(counts, plans, stream, effort)
     curve = [
         _PricedStudy(each.samples.astype(np.float64), each.cost + setup_cost * (each.size > 0), gain)
         for each, gain in zip(plans, analysis.gains, strict=True)

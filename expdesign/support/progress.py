@@ -9,6 +9,9 @@ from typing import TypeAlias, TypeVar
 #: Called with what is being done, how much is done, and the total (None where that is unknown).
 Progress: TypeAlias = Callable[[str, float, float | None], None]
 
+#: Turns a report into the one to pass on, or into None to drop it.
+Relay: TypeAlias = Callable[[str, float, float | None], tuple[str, float, float | None] | None]
+
 _Item = TypeVar("_Item")
 
 #: A stage whose total is unknown counts as half done after this many reports.
@@ -47,27 +50,42 @@ def reporting_to(progress: Progress | None) -> Iterator[None]:
         _LISTENER.reset(token)
 
 
-@contextlib.contextmanager
-def stages(job: str, shares: Mapping[str, float]) -> Iterator[None]:
+def relayed(relay: Relay) -> contextlib.AbstractContextManager[None]:
+    """Within the block, reports reach the present listener only through `relay`."""
+    listener = _LISTENER.get()
+
+    def listen(task: str, done: float, total: float | None) -> None:
+        if (passed := relay(task, done, total)) is not None:
+            listener(*passed)
+
+    return reporting_to(listen)
+
+
+def muted() -> contextlib.AbstractContextManager[None]:
+    """Within the block, reports are dropped. It is for work that is one step of a longer task."""
+    return reporting_to(lambda task, done, total: None)
+
+
+def stages(job: str, shares: Mapping[str, float]) -> contextlib.AbstractContextManager[None]:
     """Within the block, reports on the stages of `job` become one on `job`, in percent. Others are dropped.
 
     `shares` has the stages in order, each with its usual share of the time. A job can be a stage of another.
     """
-    with reporting_to(in_stages(_LISTENER.get(), job, shares)):
-        yield
+    return relayed(in_stages(job, shares))
 
 
-def in_stages(progress: Progress, job: str, shares: Mapping[str, float]) -> Progress:
-    """The listener of `stages`, which reports to `progress`."""
+def in_stages(job: str, shares: Mapping[str, float]) -> Relay:
+    """The relay of `stages`. The percentage never falls."""
     starts = dict(zip(shares, itertools.accumulate(shares.values(), initial=0.0), strict=False))
     steps, reached = dict.fromkeys(shares, 0), 0.0
 
-    def listen(stage: str, done: float, total: float | None) -> None:
+    def relay(stage: str, done: float, total: float | None) -> tuple[str, float, float] | None:
         nonlocal reached
-        if stage in shares:
-            steps[stage] += 1
-            part = min(done / total, 1.0) if total else steps[stage] / (steps[stage] + _USUAL_STEPS)
-            reached = max(reached, (starts[stage] + part * shares[stage]) / sum(shares.values()))
-            progress(job, 100 * reached, 100)
+        if stage not in shares:
+            return None
+        steps[stage] += 1
+        part = min(done / total, 1.0) if total else steps[stage] / (steps[stage] + _USUAL_STEPS)
+        reached = max(reached, (starts[stage] + part * shares[stage]) / sum(shares.values()))
+        return job, 100 * reached, 100
 
-    return listen
+    return relay

@@ -18,9 +18,10 @@ import expdesign as xd
 from expdesign.cli import main
 from expdesign.cli.app import COMMANDS
 from expdesign.cli.options import SOURCES
-from expdesign.cli.progress import ProgressDisplay
+from expdesign.cli.progress import showing_progress
 from expdesign.cli.terminal import command_line
 from expdesign.reporting.screen import whole_table
+from expdesign.support.progress import report
 
 NAMES = [command.__name__ for command in COMMANDS]
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /dev/full")
@@ -170,25 +171,24 @@ def test_a_wide_table_fits_and_keeps_every_cell():
 def test_progress_waits_then_goes_to_standard_error(monkeypatch, capsys):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    loud, quiet = ProgressDisplay(quiet=False), ProgressDisplay(quiet=True)
-    for clock[0], task, done in [
-        (0.1, "run", 5),
-        (2.0, "sampling", 0),
-        (3.0, "sampling", 5),
-        (4.0, "run", 9),
-    ]:
-        loud(task, done, 1000)
-        quiet(task, done, 1000)
-    line = "after 3 s, run: 5 of 1,000; sampling: 5 of 1,000, about 3 min left\n"
-    assert capsys.readouterr() == ("", line)
-    clock[0] = 20.1
-    loud("run", 105, 1000)
-    assert "run: 105 of 1,000, about 3 min left" in capsys.readouterr().err
+    reports = [(0.1, "calls", 5), (2.0, "sampling", 0), (3.0, "sampling", 5), (4.0, "calls", 9)]
+    reports += [(20.1, "calls", 105), (30.0, "rounds", 500), (42.0, "guarantee", 0)]
+    for quiet in (True, False):
+        clock[0] = 0.0
+        with showing_progress("run", quiet=quiet):
+            for clock[0], task, done in reports:
+                report(task, done, 1000)
+    assert capsys.readouterr() == (
+        "",
+        "after 3 s, sampling: 5 of 1,000, about 3 min left\n"
+        "after 20 s, calls: 105 of 1,000, about 3 min left\n"
+        "after 42 s, run: 57%, about 18 s left\n",
+    )
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with ProgressDisplay(quiet=False) as bars:
+    with showing_progress("collect", quiet=False):
         clock[0] += 2
-        bars("[red]task", 5, None)
+        report("[red]task", 5, None)
     assert "[red]task" in capsys.readouterr().err
 
 
