@@ -213,7 +213,7 @@ class Answers:
         if found.counts.may_mislead:
             return "Not yet: more data of the same kind would mislead in the same way."
         is_short = found.certified is False and not found.withheld
-        aim = " A guarantee needs more: budget --epsilon says how many." * is_short
+        aim = " A guarantee needs more: expdesign budget says how many." * is_short
         if not self.can_forecast:
             unseen = (problem.needs_samples & ~found.counts.seen).sum()
             lack = f" There are no samples of {counted(unseen, problem.unit_noun)}." * bool(unseen)

@@ -34,10 +34,7 @@ STRATEGIES = {
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BudgetPlan(BudgetFigures, Reportable):
-    """The predicted, the certifiable and the worst-case answer, with their tables, figure and page.
-
-    `BudgetFigures` describes the attributes.
-    """
+    """The predicted, the certifiable and the worst-case answer, with their tables, figure and page."""
 
     def to_dict(self) -> dict[str, Any]:
         """The question and the answers as JSON values. What is unknown or out of reach is None.
@@ -175,7 +172,7 @@ def next_step(command: str, *, is_log: bool) -> str:
 def _question(plan: BudgetFigures) -> str:
     """The title of the table of answers."""
     if plan.epsilon is None:
-        return f"The regret that {_spending(plan, plan.budget or 0.0, exact=True)} can be held to"
+        return f"The regret (epsilon) after {_spending(plan, plan.budget or 0.0, exact=True)}"
     return f"{'The cost of' if plan.priced else 'The number of'} new samples for {_goal(plan)}"
 
 
@@ -183,7 +180,7 @@ def _headline(plan: BudgetFigures) -> str:
     """The answer in two or three sentences."""
     sentences = [_forecast(plan, kind) for kind in ("predicted", "certifiable")]
     if plan.thin:
-        first = _spending(plan, plan.collect_first or 0.0, exact=True)
+        first = _spending(plan, plan.collect_first or 0.0, exact=True).removesuffix(" in costs")
         advice = f"First spend {first} on the least sampled pairs (maximin), and ask again."
         sentences = [f"Too thin to tell: {plan.thin}.", advice * bool(plan.collect_first)]
     if plan.thin or not any(sentences):
@@ -204,7 +201,7 @@ def _forecast(plan: BudgetFigures, kind: str) -> str:
         if kind == "predicted":
             spending = _spending(plan, plan.budget or 0.0, exact=True)
             return f"After {spending}, expect a regret within about {figures}, in {share} of runs."
-        return f"Expect to be able to guarantee about {figures}."
+        return f"Expect to be able to guarantee a regret within about {figures}."
     if all(one.budget.value == 0 for one in found.values()):
         if kind == "certifiable":
             return "They should be enough for a guarantee too: certify will tell."

@@ -36,10 +36,7 @@ _UNRESOLVED = "The gain is too small to tell from 0 in this many draws (--effort
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ValueOfInformation(Valuation, Reportable):
-    """What perfect information, and a study, are expected to gain. All figures are forecasts, not guarantees.
-
-    `Valuation` describes the attributes.
-    """
+    """What perfect information, and a study, are expected to gain. Forecasts, not guarantees."""
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as JSON values.
@@ -99,7 +96,8 @@ class ValueOfInformation(Valuation, Reportable):
         said = f"Perfect information is expected to {self._gain(self.evpi)}, and no study can do more."
         if len(self.evppi) > 1 and (most := max(self.evppi.values())) > 0:
             name = max(self.evppi, key=self.evppi.__getitem__)
-            said += f" What matters most is {name}: knowing it alone is worth {rounded(most)}."
+            worth = rounded(most) + " each time" * (self.population not in (None, 1))
+            said += f" What matters most is {name}: knowing it alone is worth {worth}."
         return said
 
     def _on_collecting_nothing(self) -> str:
@@ -290,6 +288,8 @@ class ValueOfInformation(Valuation, Reportable):
         units = self.by_unit()
         figures = fields({name: f"{value} ± {error}" for name, value, error in self.figures().cells[1:]})
         hint = "--budget B plans a study, and --population N finds its best size." * (self.samples is None)
+        if self.population == 1:
+            hint = "This is for a decision that is made once: --population N says how often it is."
         return Screen(
             [paragraph(self.headline()), figures, table_forms(units.title, units.frame)],
             self._details(),

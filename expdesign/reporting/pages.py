@@ -1,6 +1,7 @@
 """A page of tables and figures: one self-contained HTML file, Markdown, or a folder of files."""
 
 import base64
+import inspect
 import platform
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -109,6 +110,13 @@ class Page:
 
 class Printable(ABC):
     """A result that prints as the text of its command."""
+
+    def __init_subclass__(cls) -> None:
+        """Give a result the Attributes of the class that holds its figures, which ``help`` would not show."""
+        own, base = (inspect.cleandoc(each.__doc__ or "") for each in cls.__mro__[:2])
+        _, heading, attributes = base.partition("\n\nAttributes\n")
+        if heading not in own:
+            cls.__doc__ = own + heading + attributes
 
     @abstractmethod
     def screen(self) -> Screen:

@@ -1,7 +1,7 @@
 """The page of a certificate, for a manager: the four answers first, and the method last."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,12 @@ import pandas as pd
 from expdesign.reporting.answers import QUESTIONS, Answers, assumptions
 from expdesign.reporting.charts import BLACK, GREEN, GREY, Chart, plot_curves
 from expdesign.reporting.heat_map import samples_chart
-from expdesign.reporting.pages import Heading, Page, Part
+from expdesign.reporting.pages import Heading, Page, Part, provenance
 from expdesign.reporting.policies import PolicyGrid
 from expdesign.reporting.screen import contradictions
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import labels_as_text
-from expdesign.support.display import amount, counted
+from expdesign.support.display import at_a_cost, counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,7 +50,7 @@ def story(
     simulated: bool,
 ) -> str:
     """How a run went, in a sentence. Observations of parameters may have been `simulated`."""
-    price = "" if spent == samples else f" for {amount(spent)}"
+    price = at_a_cost(spent, samples, ",")
     drawn = counted(samples, "simulated sample" if simulated else "sample")
     seer = " (an oracle: it saw the true model)" * oracle
     return (
@@ -84,9 +84,9 @@ def _plot_improvement(answers: Answers, ax: "Axes") -> None:
 
 
 def certificate_page(
-    answers: Answers, *, rounds: pd.DataFrame | None = None, story: str = "", facts: Mapping[str, object]
+    answers: Answers, *, rounds: pd.DataFrame | None = None, story: str = "", seed: int | None = None
 ) -> Page:
-    """The report on a certificate. A run adds its judged `rounds`, and the `story` of how it went."""
+    """The report on a certificate. A run adds its judged `rounds`, its `story` and its `seed`."""
     found = answers.found
     rounds = pd.DataFrame() if rounds is None else rounds
     grid = answers.policy.grid("The new policy" if found.improvement else "The policy", found.chance_best)
@@ -102,7 +102,7 @@ def certificate_page(
         parts,
         warnings=contradictions(found.counts.violations),
         assumptions=assumptions(found),
-        facts=facts,
+        facts=provenance(seed),
     )
 
 

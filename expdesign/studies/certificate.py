@@ -14,7 +14,7 @@ from expdesign.bounds.guarantees import guarantees
 from expdesign.model import Counts, Estimator, Policy, estimate
 from expdesign.model.estimation import baseline_policy, checked_estimator
 from expdesign.model.policy import PolicyLike
-from expdesign.reporting import Page, Reportable, versions
+from expdesign.reporting import Page, Reportable
 from expdesign.reporting.answers import Answers, assumptions
 from expdesign.reporting.runs import certificate_page
 from expdesign.reporting.screen import Screen
@@ -34,7 +34,7 @@ class Certificate(Assessment, Reportable):
     """Bounds on a policy's regret, value and improvement, which hold together with probability 1 − `delta`.
 
     `likely` has estimates beside them. `summary` puts both in words, and `report` writes a page for a
-    manager. `Assessment` describes the figures.
+    manager.
     """
 
     @property
@@ -53,7 +53,7 @@ class Certificate(Assessment, Reportable):
         Parameters
         ----------
         verbose
-            Add the method, what holds the guarantee up, and every assumption in full.
+            Add the method, the samples that the guarantee needs most, and every assumption in full.
 
         Returns
         -------
@@ -72,7 +72,7 @@ class Certificate(Assessment, Reportable):
         -------
         Page
         """
-        return certificate_page(self.answers, facts={"Versions": versions()})
+        return certificate_page(self.answers)
 
     def to_dict(self) -> dict[str, Any]:
         """The answer as strict JSON values, with labels as text. docs/answers.md lists the keys.

@@ -14,10 +14,12 @@ import numpy as np
 import pandas as pd
 
 from expdesign.design import StrategyRefusedError
-from expdesign.reporting import Page, Reportable, Table, versions
+from expdesign.reporting import Page, Reportable, Table
 from expdesign.reporting import comparison_figures as figures
-from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS, TABLES, Findings
+from expdesign.reporting.comparison_tables import TABLES, make_tables, screen
+from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS, Findings
 from expdesign.reporting.heat_map import plot_samples
+from expdesign.reporting.pages import provenance
 from expdesign.reporting.screen import Screen
 from expdesign.studies.intervals import summarise
 from expdesign.studies.lineup import ComparedProblem, baseline_among
@@ -152,10 +154,10 @@ class Comparison(Tabular, Reportable):
             notes=self.notes,
         )
 
-    @property
+    @cached_property
     def tables(self) -> list[Table]:
         """The problems, the regrets, the other measures, the bounds and the savings."""
-        return self.findings.tables
+        return make_tables(self.findings)
 
     @property
     def answer(self) -> str:
@@ -275,7 +277,7 @@ class Comparison(Tabular, Reportable):
         return plot_samples(one.model.problem, self.samples[one.name, strategy], ax=ax, title=title)
 
     def screen(self) -> Screen:
-        return self.findings.screen(self.stream.seed)
+        return screen(self.findings, self.tables, self.stream.seed)
 
     def page(self) -> Page:
         """The answer, the savings, figures for each problem, the other tables and the assumptions.
@@ -292,7 +294,7 @@ class Comparison(Tabular, Reportable):
             self.answer,
             [*filter(None, [self.description]), *first, *charts, *others],
             assumptions=self.findings.assumptions(),
-            facts={"Seed": self.stream.seed, "Versions": versions()},
+            facts=provenance(self.stream.seed),
         )
 
     def save(self, folder: FilePath, *, inputs: Iterable[FilePath] = ()) -> Path:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from expdesign.design import Strategy
 from expdesign.model import MDP, Counts, Estimator, Policy, estimate
-from expdesign.reporting import Page, Reportable, runs, versions
+from expdesign.reporting import Page, Reportable, runs
 from expdesign.reporting.answers import Answers
 from expdesign.reporting.heat_map import plot_samples
 from expdesign.reporting.screen import Screen, paragraph
@@ -195,9 +195,8 @@ class RunResult(Tabular, Reportable):
         -------
         Page
         """
-        facts = {"Seed": self.stream.seed, "Versions": versions()}
         return runs.certificate_page(
-            self.answers, rounds=self._judged_rounds, story=self.story(), facts=facts
+            self.answers, rounds=self._judged_rounds, story=self.story(), seed=self.stream.seed
         )
 
     @cached_property

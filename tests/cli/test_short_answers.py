@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
+import expdesign as xd
+
 PUMPS = "pumps/maintenance.xlsx --bins Vibration=8 --actions pumps/actions.csv --discount 0.99"
 HEALTH = "health/model.csv --parameters health/parameters.csv --periods 20 --discount 3.5% --start mild"
 CONFOUNDED = "hidden_severity.csv --discount 0.8 --reward-range 0 1"
@@ -50,6 +52,31 @@ def test_verbose_puts_the_rest_before_the_answer(cli):
     short, long = cli(command).out, cli(command, "--verbose").out
     assert long.endswith(short.removesuffix("\nFor the details, add --verbose.\n"))
     assert "The discount is 0.95" in long and "discount" not in short
+
+
+@pytest.mark.parametrize(
+    ("command", "job"),
+    [
+        ("inspect", xd.inspect),
+        ("run --budget 500", lambda model: xd.run(model, 500, rng=0)),
+        (
+            f"budget --budget 500 {QUICK}",
+            lambda model: xd.plan_budget(model, budget=500, effort=0.05, jobs=1, rng=0),
+        ),
+        (
+            "compare --budgets 50 --replicates 2 --jobs 1",
+            lambda model: xd.compare(model, budgets=[50], replicates=2, jobs=1, rng=0),
+        ),
+    ],
+)
+def test_a_result_prints_as_its_command_does(cli, command, job):
+    words = cli(command, "riverswim --seed 0").words.replace(" For the details, add --verbose.", "")
+    assert " ".join(str(job(xd.load("riverswim"))).split()) == words
+
+
+def test_a_verdict_on_a_study_says_if_it_is_for_one_decision(cli, examples):
+    command = f"value {PUMPS} --budget 250000 --effort 0.02"
+    assert "made once" in cli(command).words and "made once" not in cli(command, "--population 40").words
 
 
 def test_the_four_answers_are_in_the_users_units(cli, machine):

@@ -41,6 +41,11 @@ def test_a_run_without_samples_still_has_a_page():
     assert "Do not rely on this policy yet: with no samples" in xd.run(MODEL, 0).page().to_html()
 
 
+def test_help_on_a_result_describes_its_figures():
+    assert "collect_first" in xd.BudgetPlan.__doc__ and "near_best" in xd.ValueOfInformation.__doc__
+    assert xd.RunResult.__doc__.count("Attributes") == xd.Certificate.__doc__.count("Attributes") == 1
+
+
 def grid_of(certificate):
     return next(part for part in certificate.page().parts if isinstance(part, PolicyGrid))
 
