@@ -60,8 +60,8 @@ def test_verbose_puts_the_rest_before_the_answer(cli):
         ("inspect", xd.inspect),
         ("run --budget 500", lambda model: xd.run(model, 500, rng=0)),
         (
-            f"budget --budget 500 {QUICK}",
-            lambda model: xd.plan_budget(model, budget=500, effort=0.05, jobs=1, rng=0),
+            f"budget --budget 50 {QUICK}",
+            lambda model: xd.plan_budget(model, budget=50, effort=0.05, jobs=1, rng=0),
         ),
         (
             "compare --budgets 50 --replicates 2 --jobs 1",
@@ -74,8 +74,10 @@ def test_a_result_prints_as_its_command_does(cli, command, job):
     assert " ".join(str(job(xd.load("riverswim"))).split()) == words
 
 
-def test_a_verdict_on_a_study_says_if_it_is_for_one_decision(cli, examples):
-    command = f"value {PUMPS} --budget 250000 --effort 0.02"
+def test_a_verdict_on_a_study_says_if_it_is_for_one_decision(cli):
+    Path("log.csv").write_text("state,action,reward,next_state\ns,a,0,s\ns,a,2,s\ns,b,1,s\ns,b,0,s\n")
+    Path("prices.csv").write_text("action,cost\na,2\nb,3\n")
+    command = "value log.csv --actions prices.csv --discount 0.5 --budget 20 --effort 0.02"
     assert "made once" in cli(command).words and "made once" not in cli(command, "--population 40").words
 
 
