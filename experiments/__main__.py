@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from expdesign.support.errors import ExpdesignError
+from expdesign.support.progress import reporting_to
 from experiments.running import ROOT, run_study, study_files
 
 
@@ -44,7 +45,8 @@ def _run(name: str, quick: bool, jobs: int | None) -> str:
         def show(task: str, done: float, total: float | None) -> None:
             bars.update(bar, description=f"{name}: {task}", completed=done, total=total)
 
-        folder = run_study(study_files()[name], quick=quick, jobs=jobs, progress=show)
+        with reporting_to(show):
+            folder = run_study(study_files()[name], quick=quick, jobs=jobs)
     return f"{folder.relative_to(ROOT) / 'README.md'} ({time.perf_counter() - began:.1f} s)"
 
 

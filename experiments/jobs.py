@@ -1,19 +1,18 @@
-"""The examples as studies need them: simulators with their true models, and the pumps' logs and trials."""
+"""The examples as studies need them: a fast form of the clinic, and the pumps' logs and trials."""
 
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import numba
 import numpy as np
 
 import expdesign as xd
-from examples import simulators
 from examples.pumps import world
 from expdesign.model import MDP, Counts, Policy, Problem
-from expdesign.model.resampling import condensed
+from expdesign.studies.truth import matched
+from experiments import simulators
+from experiments.suite import EXAMPLES
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 _DEMAND = (26, 20, 18, 19, 23)
 #: The edges of the pumps' bands of vibration.
 EDGES = np.array([2, 2.8, 3.6, 4.5, 5.5, 7.1, 9])
@@ -53,29 +52,9 @@ def clinic() -> tuple[xd.Simulator, MDP, Policy]:
         ((backlog, day), doctors) for backlog in range(15) for day in range(5) for doctors in (2, 3, 4, 5)
     ]
     problem = Problem.from_pairs(pairs, discount=0.98, start=(0, 0), minimize=True, name="clinic")
-    table = xd.load(EXAMPLES / "clinic" / "truth.csv", discount=0.98, start="(0, 0)")
-    assert isinstance(table, MDP)
-    known, outcomes = table.problem, table.outcomes
-    states = problem.find_states(known.states)
-    rows = problem.find_pairs(
-        states[known.pair_state], problem.find_actions(known.actions)[known.pair_action]
-    )
-    truth = MDP.from_rows(
-        problem, rows[outcomes.pairs()], states[outcomes.next_state], outcomes.weight, outcomes.reward
-    )
+    truth = matched(simulators.truth("clinic"), problem)
     current = xd.read_policy(EXAMPLES / "clinic" / "current.csv", problem)
     return xd.FunctionSimulator(problem, clinic_step), truth, current
-
-
-@cache
-def small_simulator(name: str) -> tuple[xd.Simulator, MDP]:
-    """A function of examples/simulators.py, and its model from a large stratified sample."""
-    step = getattr(simulators, name)
-    pairs, rewards = simulators.PROBLEMS[step]
-    problem = Problem.from_pairs(pairs, discount=0.95, start=0, reward_range=rewards, name=name)
-    simulator, each = xd.FunctionSimulator(problem, step), 2 ** int(np.log2(500_000 / len(pairs)))
-    sample = xd.run(simulator, each * len(pairs), strategy="uniform", draws="stratified", rng=2**31).counts
-    return simulator, MDP(problem, condensed(sample.outcomes).normalised())
 
 
 @cache

@@ -7,8 +7,6 @@ import numpy as np
 from expdesign.model import MDP, Problem
 from expdesign.sources.builtin import built_in
 
-KINDS = ("crash", "jackpot", "door", "trap", "crashes")
-
 
 @cache
 def planted(kind: str, size: int, chance: float = 0.01) -> MDP:

@@ -9,7 +9,6 @@ from pathlib import Path
 from expdesign.collection import worker_count
 from expdesign.reporting import Page, versions
 from expdesign.studies.study_file import checked, read_toml
-from expdesign.support.display import Progress, silent
 from expdesign.support.errors import InputError
 from expdesign.support.files import write_whole
 from expdesign.support.streams import digest
@@ -17,6 +16,8 @@ from experiments import suite
 from experiments.lab import Lab
 
 ROOT = suite.FOLDER.parent
+#: The folders whose code the results depend on.
+_CODE = ("expdesign", "experiments", "examples")
 
 
 def study_files() -> dict[str, Path]:
@@ -24,14 +25,7 @@ def study_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(suite.FOLDER.glob("*.toml")) if path.stem != "suite"}
 
 
-def run_study(
-    path: Path,
-    *,
-    root: Path = ROOT,
-    quick: bool = False,
-    jobs: int | None = None,
-    progress: Progress = silent,
-) -> Path:
+def run_study(path: Path, *, root: Path = ROOT, quick: bool = False, jobs: int | None = None) -> Path:
     """Measure one study, and replace its folder under `root`, which is returned."""
     keys = read_toml(path, quick=quick)
     kind_name = keys.pop("kind", "compare")
@@ -40,7 +34,7 @@ def run_study(
     kind = importlib.import_module(f"experiments.kinds.{kind_name}")
     settings = checked(kind.Settings, keys, path)
     cache = root / ".runs" / ("quick-tasks" if quick else "tasks") / path.stem
-    lab = Lab(seed=settings.seed, cache=_fresh(cache, repr(settings)), jobs=jobs, progress=progress)
+    lab = Lab(seed=settings.seed, cache=_fresh(cache, repr(settings)), jobs=jobs)
     parts = kind.measure(settings, lab)
     facts = {
         "Command": f"python -m experiments {'--quick ' * quick}{path.stem}",
@@ -55,7 +49,7 @@ def run_study(
 
 def _fresh(cache: Path, settings: str) -> Path:
     """The folder in `cache` for these settings, this code, these models and these versions. Others go."""
-    sources = [path for room in ("expdesign", "experiments") for path in sorted((ROOT / room).rglob("*.py"))]
+    sources = [path for room in _CODE for path in sorted((ROOT / room).rglob("*.py"))]
     models = [path for entry in suite.entries().values() for path in entry.files(suite.FOLDER)]
     contents = [path.read_bytes().hex() for path in [*sources, *models]]
     folder = cache / digest(settings, versions(), repr(suite.entries()), *contents)

@@ -1,4 +1,4 @@
-"""Simulators for the study of coupled draws, each with the model that judges its policies."""
+"""The simulators of the studies, each with the model that judges its policies."""
 
 import itertools
 import tempfile
@@ -11,9 +11,9 @@ from scipy import stats
 import expdesign as xd
 from examples.simulators import PROBLEMS
 from expdesign.support.streams import Stream
-from experiments.suite import entry, problem
+from experiments.rare_models import planted
+from experiments.suite import EXAMPLES, entries, entry, problem
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 EXAMPLE_STEPS = {step.__name__: step for step in PROBLEMS}
 #: Paths less likely than this are left out of an enumerated model.
 NEGLIGIBLE = 1e-10
@@ -216,6 +216,7 @@ def simulator(name):
     )
 
 
+@cache
 def truth(name):
     """The model that judges a simulator's policies."""
     if name == "clinic":
@@ -224,3 +225,11 @@ def truth(name):
         return problem(name)
     how = OWN[name][3] if name in OWN else EXAMPLE_STEPS[name]
     return (sampled if isinstance(how, int) else enumerated)(simulator(name), how)
+
+
+def source_and_model(name):
+    """A problem of the suite, ``KIND SIZE`` for a planted outcome, or a simulator; and its true model."""
+    if name in entries():
+        return (problem(name),) * 2
+    kind, _, size = name.partition(" ")
+    return (planted(kind, int(size)),) * 2 if size else (simulator(name), truth(name))

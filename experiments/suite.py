@@ -8,6 +8,7 @@ from expdesign.studies.study_file import ProblemEntry, read_suite
 from expdesign.support.errors import InputError
 
 FOLDER = Path(__file__).parent
+EXAMPLES = FOLDER.parent / "examples"
 
 
 @cache

@@ -12,7 +12,7 @@ import pandas as pd
 import expdesign as xd
 from expdesign.collection import Collector
 from experiments.benchmarks.timing import Race, race
-from experiments.suite import problem
+from experiments.suite import EXAMPLES, problem
 
 _STATES = 50
 
@@ -70,7 +70,7 @@ def _against_a_loop(states, calls):
 
 
 def stratified_calls(settings):
-    folder = Path(__file__).parents[2] / "examples" / "clinic"
+    folder = EXAMPLES / "clinic"
     clinic = xd.from_function(f"{folder / 'clinic.py'}:step", actions=folder / "actions.csv")
     for name, source, calls, most in [
         ("the clinic", clinic, settings.slow_calls, 1.3),

@@ -40,11 +40,11 @@ class Race(NamedTuple):
         }
 
 
-def once(job):
+def once(job, clock=time.perf_counter):
     """The seconds that `job` takes, and what it returns."""
-    start = time.perf_counter()
+    start = clock()
     result = job()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def race(ours, theirs, check=None):

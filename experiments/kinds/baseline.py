@@ -1,5 +1,6 @@
 """The likely improvement on a baseline: its bias, its interval, and how often it shows what is there."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -13,10 +14,11 @@ from expdesign.studies.intervals import mean_interval, share_interval
 from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments import jobs
-from experiments.kinds.likely_regret import source_and_model
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
+from experiments.simulators import EXAMPLE_STEPS, source_and_model
+from experiments.suite import EXAMPLES
 
-_RUNS_A_TASK = 10
+_DATA = ("run --baseline", "run, then certify", "log")
 _Row = tuple[float, float | None, float | None, float | None, bool]
 
 
@@ -52,7 +54,7 @@ def pumps(bins: str, budget: float, stream: Stream) -> _Row:
     read = partial(
         xd.read_log,
         bins={"Vibration": numbers if len(numbers) > 1 else int(bins)},
-        actions=jobs.EXAMPLES / "pumps" / "actions.csv",
+        actions=EXAMPLES / "pumps" / "actions.csv",
         discount=0.99,
         start=1.5,
     )
@@ -79,31 +81,20 @@ def other(name: str, baseline: str, data: str, size: int, stream: Stream) -> _Ro
     return _row(certificate, mdp.value(certificate.policy) - mdp.value(rival))
 
 
-def replicates(function: str, arguments: tuple, stream: Stream, runs: range) -> list[_Row]:
-    measured = {"clinic": clinic, "pumps": pumps, "other": other}[function]
-    return [measured(*arguments, stream.child(run)) for run in runs]
-
-
-def _summaries(lab: Lab, function: str, cells: list[tuple[tuple, int]], columns: list[str]) -> pd.DataFrame:
-    parts = [
-        [range(at, min(at + _RUNS_A_TASK, runs)) for at in range(0, runs, _RUNS_A_TASK)] for _, runs in cells
-    ]
-    tasks = [
-        (function, cell, lab.stream(function, *map(str, cell)), part)
-        for (cell, _), own in zip(cells, parts, strict=True)
-        for part in own
-    ]
-    found, rows = iter(lab.map(replicates, tasks)), []
-    for (cell, runs), own in zip(cells, parts, strict=True):
-        truth, likely, low, high, shown = np.array([row for _ in own for row in next(found)], float).T
+def _summaries(
+    lab: Lab, function: Callable[..., _Row], cells: list[tuple[tuple, int]], columns: list[str]
+) -> pd.DataFrame:
+    planned = [Cell(cell, lab.stream(function.__name__, *map(str, cell)), runs) for cell, runs in cells]
+    rows = []
+    for (cell, runs), found in zip(cells, lab.repeat(function, planned, per_task=10), strict=True):
+        truth, likely, low, high, shown = np.array(found, float).T
         given, slack = ~np.isnan(likely), 1e-9 * np.abs(truth).max() + 1e-9
+        covered = (low - slack <= truth) & (truth <= high + slack)
         rows.append(
             dict(zip(columns, cell, strict=False))
             | {"runs": runs, "too_thin": runs - given.sum(), "true_improvement": truth.mean()}
             | mean_interval((likely - truth)[given]).columns("bias")
-            | share_interval(((low - slack <= truth) & (truth <= high + slack)).sum(), given.sum()).columns(
-                "coverage"
-            )
+            | share_interval(covered.sum(), given.sum()).columns("coverage")
             | share_interval(int(shown.sum()), runs).columns("called_better")
         )
     return pd.DataFrame(rows)
@@ -114,13 +105,14 @@ def measure(settings: Settings, lab: Lab) -> list[Table]:
         ((name, baseline, data, settings.samples_a_pair), runs)
         for baseline in ("rough", "optimal")
         for name, runs in settings.replicates.items()
-        for data in ("run --baseline", "run, then certify", "log")[
-            : 1 if name.isalpha() and name.islower() else 3
-        ]
+        for data in (_DATA[:1] if name in EXAMPLE_STEPS else _DATA)
     ]
-    others = _summaries(lab, "other", cells, ["problem", "baseline", "data"])
-    at_clinic = [((one.draws, one.calls), one.runs) for one in settings.clinic]
-    at_pumps = [(cell, settings.pump_logs) for cell in product(settings.pump_bins, settings.pump_budgets)]
+    others = _summaries(lab, other, cells, ["problem", "baseline", "data"])
+    at_clinic = _summaries(
+        lab, clinic, [((one.draws, one.calls), one.runs) for one in settings.clinic], ["draws", "calls"]
+    )
+    cells = [(cell, settings.pump_logs) for cell in product(settings.pump_bins, settings.pump_budgets)]
+    at_pumps = _summaries(lab, pumps, cells, ["bins", "budget"])
     notes = [
         "Bias is the mean of the likely improvement less the true one. Coverage is that of its 95% "
         "interval, among the runs that gave one. Called better: likely or guaranteed. 95% intervals."
@@ -132,18 +124,8 @@ def measure(settings: Settings, lab: Lab) -> list[Table]:
     )
     is_rough = others.pop("baseline") == "rough"
     return [
-        Table(
-            "clinic",
-            "The clinic against its current rota",
-            _summaries(lab, "clinic", at_clinic, ["draws", "calls"]),
-            notes=notes,
-        ),
-        Table(
-            "pumps",
-            "The pumps against the logged habit",
-            _summaries(lab, "pumps", at_pumps, ["bins", "budget"]),
-            notes=[binned],
-        ),
+        Table("clinic", "The clinic against its current rota", at_clinic, notes=notes),
+        Table("pumps", "The pumps against the logged habit", at_pumps, notes=[binned]),
         Table("rough", "Against a rough policy", others[is_rough], notes=[rough]),
         Table("optimal", "Against the optimal policy, which nothing beats", others[~is_rough]),
     ]

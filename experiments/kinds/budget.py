@@ -5,27 +5,25 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
 
 from expdesign.reporting import Table
 from expdesign.reporting.budgets import STRATEGIES
 from expdesign.studies.budget import plan_budget
 from expdesign.studies.intervals import median_interval, share_interval
 from expdesign.studies.run import run
-from expdesign.studies.study_file import StudySettings
+from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 from experiments.suite import problem
 
-_RUNS_A_TASK = 50
 #: A uniform run toward a guarantee draws this share of the forecast before it first checks.
 _FIRST_BATCH = 0.1
+#: The totals at which a run that begins with a pilot is judged, as multiples of the pilot.
+_AFTER_PILOT = 1.2 ** np.arange(16)
 _SUCCESS, _FACTOR, _COVERAGE, _SPAN = (0.92, 0.99), 1.5, 0.8, 10.0
 
 
-class Replicates(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Replicates(Strict):
     uniform: int
     designed: int
     certified: int
@@ -47,11 +45,10 @@ def forecast(name: str, share: float, effort: float, stream: Stream) -> pd.DataF
     return plan.to_frame().assign(problem=name)
 
 
-def successes(name: str, share: float, strategy: str, budget: float, runs: range, stream: Stream) -> int:
-    """How many fresh runs end within epsilon."""
+def succeeds(name: str, share: float, strategy: str, budget: float, stream: Stream) -> bool:
+    """Whether a fresh run ends within epsilon."""
     mdp = problem(name)
-    policies = (run(mdp, budget, strategy=strategy, rng=stream.child(each)).policy for each in runs)
-    return sum(mdp.regret(policy) <= share * mdp.random_regret for policy in policies)
+    return run(mdp, budget, strategy=strategy, rng=stream).true_regret <= share * mdp.random_regret
 
 
 def certified_at(name: str, share: float, strategy: str, expected: float, stream: Stream) -> float:
@@ -71,36 +68,40 @@ def from_pilot(name: str, share: float, size: int, effort: float, both: bool, st
     return frame[frame["answer"].isin(["predicted", *["certifiable"] * both])]
 
 
-def after_pilot(name: str, share: float, size: int, runs: int, stream: Stream) -> float:
-    """The least total at which designed runs that begin with a pilot succeed in 95 cases of 100."""
-    mdp = problem(name)
+def fails_after_pilot(name: str, share: float, size: int, stream: Stream) -> list[bool]:
+    """At each total, whether a designed run that begins with a pilot misses epsilon."""
+    mdp, fails = problem(name), []
     start = size * mdp.problem.n_pairs
-    totals, failures = start * 1.2 ** np.arange(16), np.zeros(16)
-    for each in range(runs):
-        counts = run(mdp, start, strategy="uniform", rng=stream.child(each)).counts
-        for at, total in enumerate(totals):
-            ended = run(
-                mdp, max(math.floor(total - counts.samples) - 1, 0), data=counts, rng=stream.child(each)
-            )
-            counts = ended.counts
-            failures[at] += mdp.regret(ended.policy) > share * mdp.random_regret
-    rates = np.maximum.accumulate(failures[::-1]) / runs
-    return float(np.interp(0.05, rates, totals[::-1], left=math.inf)) if rates[-1] > 0.05 else 0.0
+    counts = run(mdp, start, strategy="uniform", rng=stream).counts
+    for total in start * _AFTER_PILOT:
+        ended = run(mdp, max(math.floor(total - counts.samples) - 1, 0), data=counts, rng=stream)
+        counts = ended.counts
+        fails.append(ended.true_regret > share * mdp.random_regret)
+    return fails
+
+
+def _least_total(start: float, fails: list[list[bool]]) -> float:
+    """The least total from which 95 runs of 100 succeed; 0 if they do so with the pilot alone."""
+    rates = np.maximum.accumulate(np.mean(fails, axis=0)[::-1])
+    return (
+        float(np.interp(0.05, rates, start * _AFTER_PILOT[::-1], left=math.inf)) if rates[-1] > 0.05 else 0.0
+    )
 
 
 def _predicted(settings: Settings, lab: Lab, answers: pd.DataFrame) -> Table:
     cells = list(answers[answers["answer"] == "predicted"].itertuples())
     share, strategies = settings.share_of_gap, STRATEGIES["predicted"]
-    tasks = [
-        (cell.problem, share, strategies[cell.allocation], cell.budget, part, stream)
+    planned = [
+        Cell(
+            (cell.problem, share, strategies[cell.allocation], cell.budget),
+            lab.stream("fresh", cell.problem, cell.allocation),
+            getattr(settings.problems[cell.problem], cell.allocation),
+        )
         for cell in cells
-        for stream in [lab.stream("fresh", cell.problem, cell.allocation)]
-        for part in _parts(getattr(settings.problems[cell.problem], cell.allocation))
     ]
-    hits, rows = iter(lab.map(successes, tasks)), []
-    for cell in cells:
-        runs = getattr(settings.problems[cell.problem], cell.allocation)
-        success = share_interval(sum(next(hits) for _ in _parts(runs)), runs)
+    rows = []
+    for cell, hits in zip(cells, lab.repeat(succeeds, planned, per_task=50), strict=True):
+        runs, success = len(hits), share_interval(sum(hits), len(hits))
         is_least = cell.samples <= problem(cell.problem).problem.n_pairs
         is_met = _SUCCESS[0] <= success.value and (success.value <= _SUCCESS[1] or is_least)
         rows.append(
@@ -113,10 +114,6 @@ def _predicted(settings: Settings, lab: Lab, answers: pd.DataFrame) -> Table:
     return Table("predicted", "Fresh runs at the predicted budget", pd.DataFrame(rows), notes=notes)
 
 
-def _parts(runs: int) -> list[range]:
-    return [range(start, min(start + _RUNS_A_TASK, runs)) for start in range(0, runs, _RUNS_A_TASK)]
-
-
 def _forecast_cells(cell: tuple) -> dict[str, object]:
     row = cell._asdict()  # type: ignore[attr-defined]
     kept = {key: row[key] for key in ("problem", "allocation")}
@@ -126,16 +123,18 @@ def _forecast_cells(cell: tuple) -> dict[str, object]:
 
 def _certifiable(settings: Settings, lab: Lab, answers: pd.DataFrame) -> Table:
     cells = list(answers[answers["answer"] == "certifiable"].itertuples())[::-1]  # The slowest first.
-    tasks = [
-        (cell.problem, settings.share_of_gap, strategy, cell.budget, lab.stream(strategy, cell.problem, each))
+    planned = [
+        Cell(
+            (cell.problem, settings.share_of_gap, strategy, cell.budget),
+            lab.stream(strategy, cell.problem),
+            settings.problems[cell.problem].certified,
+        )
         for cell in cells
         for strategy in [STRATEGIES["certifiable"][cell.allocation]]
-        for each in range(settings.problems[cell.problem].certified)
     ]
-    ends, rows = iter(lab.map(certified_at, tasks)), []
-    for cell in cells:
-        runs = settings.problems[cell.problem].certified
-        real = median_interval([next(ends) for _ in range(runs)])
+    rows = []
+    for cell, ends in zip(cells, lab.repeat(certified_at, planned), strict=True):
+        runs, real = len(ends), median_interval(ends)
         ratio = cell.budget / real.value
         measured = {"real_runs": runs} | real.columns("median") | {"ratio": ratio}
         rows.append(_forecast_cells(cell) | measured | {"met": 1 / _FACTOR <= ratio <= _FACTOR})
@@ -157,14 +156,12 @@ def _pilots(settings: Settings, lab: Lab, answers: pd.DataFrame) -> Table:
     ]
     ranges = pd.concat(lab.map(from_pilot, tasks))
     truths = answers.set_index(["problem", "answer", "allocation"])["total"].to_dict()
-    designed = lab.map(
-        after_pilot,
-        [
-            (name, share, size, settings.runs_after_pilot, lab.stream("after", name))
-            for name in settings.pilots
-        ],
-    )
-    for name, total in zip(settings.pilots, designed, strict=True):
+    planned = [
+        Cell((name, share, size), lab.stream("after", name), settings.runs_after_pilot)
+        for name in settings.pilots
+    ]
+    for name, fails in zip(settings.pilots, lab.repeat(fails_after_pilot, planned, per_task=20), strict=True):
+        total = _least_total(size * problem(name).problem.n_pairs, fails)
         truths[name, "predicted", "designed"] = total or truths[name, "predicted", "uniform"]
     notes = [
         f"Pilots have {size} samples a pair, and budgets are totals that count them. The true answer is the "

@@ -15,7 +15,7 @@ from expdesign.studies.savings import budget_to_reach
 from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments.kinds.trajectories import budget_grid, ratio
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 from experiments.suite import problem
 
 EPISODE_LENGTH = 100
@@ -95,8 +95,8 @@ def measure(settings: Settings, lab: Lab):
         model = problem(case.name)
         usual = true_return(model, baseline_of(case, model))
         for floor in (FREE, *settings.floors, BASELINE):
-            streams = [lab.stream(case.name, str(floor), index) for index in range(settings.replicates)]
-            runs = lab.map(rounds_of, [(case, floor, stream) for stream in streams])
+            cell = Cell((case, floor), lab.stream(case.name, str(floor)), settings.replicates)
+            [runs] = lab.repeat(rounds_of, [cell])
             steps, key = (
                 steps_needed(case, runs, settings.target),
                 {"problem": case.name, "floor": str(floor)},

@@ -5,9 +5,9 @@ import importlib.util
 import pandas as pd
 
 from expdesign.reporting import Table
-from expdesign.studies.compare import compare
+from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS
 from expdesign.studies.intervals import summarise
-from expdesign.studies.savings import MEAN_OVER_PROBLEMS, savings
+from expdesign.studies.savings import savings
 from expdesign.studies.study_file import Strict, StudySettings
 from experiments.lab import Lab
 from experiments.simulators import simulator, truth
@@ -52,19 +52,15 @@ def runs_of(group: Group, lab: Lab):
     for label in [*group.variants, INDEPENDENT, UNIFORM] if names else []:
         strategy, draws = VARIANTS[label]
         is_live = draws != "independent" or not group.baseline_up_to
-        yield compare(
+        doublings = [2**k for k in range(1, group.baseline_up_to.bit_length())]
+        yield lab.compare(
             dict(zip(names, map(simulator, names) if is_live else models, strict=True)),
             truth=models if is_live else None,
             strategies={label: strategy},
             draws=draws,
             estimator="plug-in",
-            per_pair=group.per_pair
-            if is_live
-            else [2**k for k in range(1, group.baseline_up_to.bit_length())],
+            per_pair=group.per_pair if is_live else doublings,
             replicates=group.replicates,
-            mapper=lab.as_finished,
-            rng=lab.stream(),
-            progress=lab.progress,
         ).runs.assign(strategy=label)
 
 

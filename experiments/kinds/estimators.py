@@ -5,11 +5,12 @@ import pandas as pd
 
 from expdesign.model import MDP, Policy, estimate
 from expdesign.reporting import Table
+from expdesign.studies.intervals import resampled_means
 from expdesign.studies.run import run
 from expdesign.studies.study_file import StudySettings
 from expdesign.support.display import Interval
 from expdesign.support.streams import Stream
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 from experiments.suite import problem
 
 _ESTIMATORS = ("plug-in", "pessimistic", "lecture")
@@ -34,20 +35,20 @@ def _options(mdp: MDP, data: str, generator: np.random.Generator) -> dict[str, o
     return {"behavior": Policy.from_pairs(mdp.problem, pairs).mixed(Policy.random(mdp.problem), 0.2)}
 
 
-def regrets(name: str, data: str, size: int, replicates: int, stream: Stream) -> np.ndarray:
-    """Replicates × estimators, in shares of the random policy's regret."""
-    mdp, rows = problem(name), []
-    for own in map(stream.child, range(replicates)):
-        options = _options(mdp, data, own.child("habit").generator())
-        counts = run(mdp, size * mdp.problem.n_units, rng=own, **options).counts
-        rows.append([mdp.regret(estimate(counts, estimator=one).policy) for one in _ESTIMATORS])
-    return np.array(rows) / mdp.random_regret
+def regrets(name: str, data: str, size: int, stream: Stream) -> np.ndarray:
+    """Of each estimator, in shares of the random policy's regret."""
+    mdp = problem(name)
+    options = _options(mdp, data, stream.child("habit").generator())
+    counts = run(mdp, size * mdp.problem.n_units, rng=stream, **options).counts
+    return (
+        np.array([mdp.regret(estimate(counts, estimator=one).policy) for one in _ESTIMATORS])
+        / mdp.random_regret
+    )
 
 
-def _log_ratios(found: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """The log of each mean regret over the plug-in's: in the data, and then in 1,000 paired resamples."""
-    picks = generator.integers(len(found), size=(1000, len(found)))
-    means = np.log(np.vstack([found.mean(axis=0), found[picks].mean(axis=1)]) + _LEAST)
+def _log_ratios(found: np.ndarray, stream: Stream) -> np.ndarray:
+    """The log of each mean regret over the plug-in's: in the data, and then in paired resamples."""
+    means = np.log(np.vstack([found.mean(axis=0), resampled_means(found, stream)]) + _LEAST)
     return means[:, 1:] - means[:, :1]
 
 
@@ -61,9 +62,11 @@ def _cells(logs: np.ndarray) -> dict[str, float]:
 def measure(settings: Settings, lab: Lab) -> list[Table]:
     names = lab.available(settings.replicates)
     cells = [(name, data, size) for data in _DATA for name in names for size in settings.samples_a_pair]
-    found = lab.map(regrets, [(*cell, settings.replicates[cell[0]], lab.stream(*cell)) for cell in cells])
-    generator = lab.stream("resamples").generator()
-    logs = {cell: _log_ratios(one, generator) for cell, one in zip(cells, found, strict=True)}
+    planned = [Cell(cell, lab.stream(*cell), settings.replicates[cell[0]]) for cell in cells]
+    found = [np.array(rows) for rows in lab.repeat(regrets, planned, per_task=10)]
+    logs = {
+        cell: _log_ratios(one, lab.stream("resamples", *cell)) for cell, one in zip(cells, found, strict=True)
+    }
     rows = [
         {"data": data, "problem": name, "samples_a_pair": size, "plug_in_regret": one[:, 0].mean()}
         | _cells(logs[name, data, size])
@@ -78,12 +81,8 @@ def measure(settings: Settings, lab: Lab) -> list[Table]:
         "The near-optimal log follows the best policy, and the half-wrong log one whose action is "
         "drawn at random in half of the states. Both take a random action one time in five.",
     ]
+    scale = "The regret is a share of the random policy's."
     return [
         Table("means", "Geometric means over problems and sizes", pd.DataFrame(means), notes=notes),
-        Table(
-            "ratios",
-            "By problem",
-            pd.DataFrame(rows),
-            notes=["The regret is a share of the random policy's."],
-        ),
+        Table("ratios", "By problem", pd.DataFrame(rows), notes=[scale]),
     ]

@@ -17,14 +17,13 @@ from expdesign.design.allocation import expected_counts
 from expdesign.design.protocol import CHECK_GROWTH
 from expdesign.model import MDP, Counts, Knowledge
 from expdesign.reporting import Table
-from expdesign.studies.compare import compare
 from expdesign.studies.experiment import Experiment
 from expdesign.studies.intervals import geometric_mean, median_interval
 from expdesign.studies.run import run
 from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.limits import MAX_SAMPLES
 from expdesign.support.streams import Stream
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 from experiments.suite import problem
 
 _DECLARATIONS = ("returns", "rewards", "successors", "all")
@@ -55,6 +54,9 @@ class Settings(StudySettings):
     declared: list[str]
     rounds: list[int]
     batched: list[str]
+
+    def replicates_of(self, name: str) -> int:
+        return self.few.get(name, self.replicates)
 
 
 def _is_certified(epsilon: float, method: Any, counts: Counts) -> bool:
@@ -141,15 +143,13 @@ def _certified(
     delta: float = 0.05,
 ) -> dict[str, float]:
     """The median of the samples in a comparison at fixed confidence."""
-    runs = compare(
+    runs = lab.compare(
         model,
         strategies=[strategy],
         until_certified=True,
         epsilon=epsilon,
         delta=delta,
-        replicates=settings.few.get(model.problem.name, settings.replicates),
-        mapper=lab.as_finished,
-        rng=lab.stream(),
+        replicates=settings.replicates_of(model.problem.name),
     ).runs
     return _median(runs["samples"].where(runs["certified"], math.inf).tolist())
 
@@ -162,18 +162,12 @@ def _medians(
     keys: list[str],
 ) -> pd.DataFrame:
     """The median of `function` over the replicates of each cell, whose first entry names the problem."""
-    counts = [settings.few.get(cell[0], settings.replicates) for cell in cells]
-    tasks = [
-        (*cell, lab.stream(cell[0], replicate))
-        for cell, count in zip(cells, counts, strict=True)
-        for replicate in range(count)
-    ]
-    results = iter(lab.map(function, tasks))
-    rows = [
-        dict(zip(keys, cell, strict=True)) | _median(list(itertools.islice(results, count)))
-        for cell, count in zip(cells, counts, strict=True)
-    ]
-    return pd.DataFrame(rows)
+    found = lab.repeat(
+        function, [Cell(cell, lab.stream(cell[0]), settings.replicates_of(cell[0])) for cell in cells]
+    )
+    return pd.DataFrame(
+        dict(zip(keys, cell, strict=True)) | _median(own) for cell, own in zip(cells, found, strict=True)
+    )
 
 
 def _wide(frame: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -229,12 +223,8 @@ def _published(settings: Settings, lab: Lab) -> list[Table]:
         for entry in entries
     )
     frame = frame.assign(published=[each.samples for each in entries], by=[each.method for each in entries])
-    first = entries[0]
-    cells = list(
-        itertools.product(
-            [first.problem], [first.epsilon], ["uniform", "certificate"], ["nothing", "rewards"]
-        )
-    )
+    first, kinds = entries[0], itertools.product(["uniform", "certificate"], ["nothing", "rewards"])
+    cells = [(first.problem, first.epsilon, *kind) for kind in kinds]
     widths = _medians(settings, lab, to_width, cells, ["problem", "width", "strategy", "declared"])
     note = "The published figure for SixArms is for a value interval, with known rewards: see the next table."
     return [

@@ -1,20 +1,17 @@
 """How often the limit on the likely regret covers the true regret, and how close the estimates come."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from expdesign.bounds.likely import likely
-from expdesign.model import MDP, estimate
+from expdesign.model import estimate
 from expdesign.reporting import Table
 from expdesign.studies.intervals import mean_interval, share_interval
 from expdesign.studies.run import run
 from expdesign.studies.study_file import Strict, StudySettings
 from expdesign.support.streams import Stream
-from experiments import jobs, suite
-from experiments.lab import Lab
-from experiments.rare_models import planted
+from experiments.lab import Cell, Lab
+from experiments.simulators import source_and_model
 
 #: The options of `run` for each way of collecting.
 _DESIGNS: dict[str, dict[str, str]] = {
@@ -25,6 +22,7 @@ _DESIGNS: dict[str, dict[str, str]] = {
     "common": {"draws": "common"},
     "stratified": {"draws": "stratified"},
 }
+_COLUMNS = ["true", "likely", "limit", "plug_in", "error", "stated"]
 
 
 class Part(Strict):
@@ -40,28 +38,18 @@ class Settings(StudySettings):
     parts: dict[str, Part]
 
 
-def source_and_model(name: str) -> tuple[Any, MDP]:
-    """A problem of the suite, ``KIND SIZE`` for a planted outcome, or one of examples/simulators.py."""
-    if name in suite.entries():
-        return (suite.problem(name),) * 2
-    kind, _, size = name.partition(" ")
-    return (planted(kind, int(size)),) * 2 if size else jobs.small_simulator(name)
-
-
-def replicate_runs(name: str, design: str, size: int, replicates: int, stream: Stream) -> pd.DataFrame:
-    """One row a replicate, in shares of the random policy's regret. An estimate that is withheld is NaN."""
-    (source, mdp), rows = source_and_model(name), []
-    for replicate in range(replicates):
-        counts = run(
-            source, size * mdp.problem.n_units, rng=stream.child(replicate), **_DESIGNS[design]
-        ).counts
-        fitted, found = estimate(counts), likely(counts)
-        value = mdp.value(fitted.policy)
-        error = None if found.value is None else found.value - value
-        regrets = (mdp.regret(fitted.policy), found.regret, found.limit)
-        rows.append((*regrets, fitted.solution.value - value, error, found.value_error))
-    columns = ["true", "likely", "limit", "plug_in", "error", "stated"]
-    return pd.DataFrame(rows, columns=columns, dtype=float) / mdp.random_regret
+def judged(name: str, design: str, size: int, stream: Stream) -> np.ndarray:
+    """The `_COLUMNS` of one run, in shares of the random policy's regret. What is withheld is NaN."""
+    source, mdp = source_and_model(name)
+    counts = run(source, size * mdp.problem.n_units, rng=stream, **_DESIGNS[design]).counts
+    fitted, found = estimate(counts), likely(counts)
+    value = mdp.value(fitted.policy)
+    error = None if found.value is None else found.value - value
+    regrets = (mdp.regret(fitted.policy), found.regret, found.limit)
+    return (
+        np.array([*regrets, fitted.solution.value - value, error, found.value_error], float)
+        / mdp.random_regret
+    )
 
 
 def _coverage(runs: pd.DataFrame) -> dict[str, float]:
@@ -96,7 +84,8 @@ def measure(settings: Settings, lab: Lab) -> list[Table]:
         for design in part.data
         for size in part.samples_a_pair
     ]
-    measured = lab.map(replicate_runs, [(*cell[1:], lab.stream(*cell[1:4])) for cell in cells])
+    planned = [Cell(cell[1:4], lab.stream(*cell[1:4]), cell[4]) for cell in cells]
+    measured = [pd.DataFrame(rows, columns=_COLUMNS) for rows in lab.repeat(judged, planned, per_task=10)]
     keys = pd.DataFrame([cell[:4] for cell in cells], columns=["part", "problem", "data", "samples_a_pair"])
     coverage, values = (
         keys.drop(columns="part").join(pd.DataFrame(map(summary, measured)))

@@ -1,12 +1,11 @@
 """How often the checks of a log raise an alarm: on clean logs, and on logs with a known fault."""
 
-import importlib.util
-from functools import cache
-from types import ModuleType
+import itertools
 
 import numpy as np
 import pandas as pd
 
+from examples.pumps import world
 from expdesign.model import MDP
 from expdesign.reporting import Table
 from expdesign.sources import read_log
@@ -14,8 +13,8 @@ from expdesign.studies.intervals import share_interval
 from expdesign.studies.study_file import StudySettings
 from expdesign.support.errors import InputError
 from expdesign.support.streams import Stream
-from experiments.lab import Lab
-from experiments.suite import FOLDER, problem
+from experiments.lab import Cell, Lab
+from experiments.suite import problem
 
 #: This many episodes run side by side, each for at most `_LIMIT` steps.
 _WIDTH, _LIMIT = 10, 20
@@ -143,39 +142,26 @@ def alarms(name: str, rows: int, behaviour: str, variants: tuple[str, ...], stre
     return found
 
 
-@cache
-def _pumps() -> ModuleType:
-    spec = importlib.util.spec_from_file_location("world", FOLDER.parent / "examples" / "pumps" / "world.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 def workbook_alarms(stream: Stream) -> list[str]:
     """The alarm on a new history of the pumps, under each choice of bins."""
-    history = _pumps().history(stream.generator())
+    history = world.history(stream.generator())
     return [alarm(history, bins={"Vibration": bins}, discount=0.99) for bins in _BINS]
 
 
 def _runs(
     settings: Settings, lab: Lab, behaviours: tuple[str, ...], variants: tuple[str, ...]
 ) -> pd.DataFrame:
-    cases = [
-        (name, rows, behaviour, replicate)
-        for name in lab.available(settings.problems)
-        for rows in settings.rows
-        for behaviour in behaviours
-        for replicate in range(settings.replicates)
-    ]
-    found = lab.map(alarms, [(*case[:3], variants, lab.stream(*case)) for case in cases])
-    return pd.DataFrame(
-        [
-            (*case[:3], variant, text)
-            for case, texts in zip(cases, found, strict=True)
-            for variant, text in zip(variants, texts, strict=True)
-        ],
-        columns=["problem", "rows", "behaviour", "log", "alarm"],
+    cases = list(itertools.product(lab.available(settings.problems), settings.rows, behaviours))
+    found = lab.repeat(
+        alarms, [Cell((*case, variants), lab.stream(*case), settings.replicates) for case in cases]
     )
+    rows = [
+        (*case, variant, text)
+        for case, logs in zip(cases, found, strict=True)
+        for texts in logs
+        for variant, text in zip(variants, texts, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["problem", "rows", "behaviour", "log", "alarm"])
 
 
 def _shares(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -8,11 +8,11 @@ import pandas as pd
 from expdesign.model import MDP, Problem
 from expdesign.reporting import Table
 from expdesign.sources import load
-from expdesign.studies.compare import compare
 from expdesign.studies.intervals import summarise
 from expdesign.studies.run import run
 from expdesign.studies.savings import savings
 from expdesign.studies.study_file import Strict, StudySettings
+from experiments.benchmarks.timing import once
 from experiments.lab import Lab
 
 BASELINE = "unrolled, variance-weighted"
@@ -66,15 +66,12 @@ def scaling(settings: Scaling, lab: Lab) -> Table:
     budget = settings.per_pair * model.problem.n_pairs
     run(model, model.problem.n_pairs * 4, rng=lab.stream("warm")).to_dict()
     for periods in settings.periods:
-        own, seconds = model.replace(periods=periods), {}
-        for job, work in (
-            ("solve", own.solve),
-            ("run", lambda own=own: run(own, budget, rng=lab.stream("run")).to_dict()),
-        ):
-            began = time.process_time()
-            work()
-            seconds[job] = time.process_time() - began
-        rows.append({"periods": periods, **seconds})
+        own = model.replace(periods=periods)
+        solving, _ = once(own.solve, time.process_time)
+        running, _ = once(
+            lambda own=own: run(own, budget, rng=lab.stream("run")).to_dict(), time.process_time
+        )
+        rows.append({"periods": periods, "solve": solving, "run": running})
     note = f"garnet with {settings.states:,} states. A run designs {budget:,} samples, and certifies."
     return Table("seconds", "CPU seconds by the number of periods", pd.DataFrame(rows), notes=[note])
 
@@ -84,14 +81,12 @@ def measure(settings: Settings, lab: Lab):
     flat, frames = unrolled(shared), []
     assert np.isclose(flat.solve().value, shared.solve().value)
     for form, model, least in (("unrolled", flat, settings.unrolled_from), ("periods", shared, 0)):
-        runs = compare(
+        runs = lab.compare(
             {settings.source: model},
+            form,
             strategies=["uniform", "variance-weighted"],
             budgets=[budget for budget in settings.budgets if budget >= least],
             replicates=settings.replicates,
-            mapper=lab.as_finished,
-            rng=lab.stream(form),
-            progress=lab.progress,
         ).runs
         frames.append(runs.assign(strategy=f"{form}, " + runs["strategy"].astype(str)))
     runs = pd.concat(frames, ignore_index=True).drop(columns="per_pair", errors="ignore")

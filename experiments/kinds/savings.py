@@ -5,11 +5,10 @@ from functools import partial
 
 import pandas as pd
 
-from expdesign.design import Strategy, get_strategy
+from expdesign.design import get_strategy
 from expdesign.reporting import Chart, Table
 from expdesign.reporting.comparison_figures import plot_savings
 from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS
-from expdesign.studies.compare import compare
 from expdesign.studies.intervals import summarise
 from expdesign.studies.savings import savings
 from expdesign.studies.study_file import Strict, StudySettings
@@ -29,20 +28,31 @@ class Variant(Strict):
     exploration: float | None = None
     sequential: bool = False
 
-    def build(self) -> Strategy:
+    def method(self) -> dict[str, object]:
+        """The variant as `compare` takes it."""
         strategy = get_strategy(self.strategy)
         if self.exploration is not None:
             strategy = dataclasses.replace(strategy, exploration=self.exploration)
-        return dataclasses.replace(strategy, pilot_share=None) if self.sequential else strategy
+        if self.sequential:
+            strategy = dataclasses.replace(strategy, pilot_share=None)
+        return {"strategy": strategy, "rounds": self.rounds}
 
 
-class Settings(StudySettings):
+class SavingSettings(StudySettings):
+    """The budgets a pair, those at which savings are read, and the replicates of each problem."""
+
     problems: list[str]
-    variants: dict[str, Variant]
     per_pair: list[float]
     savings_at: list[float]
     replicates: int
     replicates_for: dict[str, int] = {}  # noqa: RUF012 - pydantic copies defaults
+
+    def replicates_of(self, name: str) -> int:
+        return self.replicates_for.get(name, self.replicates)
+
+
+class Settings(SavingSettings):
+    variants: dict[str, Variant]
 
 
 def saving_tables(runs, at, measure, meaning):
@@ -62,24 +72,18 @@ def saving_tables(runs, at, measure, meaning):
 
 def measure(settings: Settings, lab: Lab):
     names = lab.available(settings.problems)
-    frames = []
-    for label, variant in {"uniform": Variant(strategy="uniform"), **settings.variants}.items():
-        result = compare(
-            {name: problem(name) for name in names},
-            strategies={label: variant.build()},
-            per_pair=settings.per_pair,
-            replicates=[settings.replicates_for.get(name, settings.replicates) for name in names],
-            rounds=variant.rounds,
-            estimator="plug-in",
-            mapper=lab.as_finished,
-            rng=lab.stream(),
-            progress=lab.progress,
-        )
-        lab.notes.extend(
-            f"{label} was not run on {name}: {why}." for (name, _), why in result.refusals.items()
-        )
-        frames.append(result.runs)
-    runs = pd.concat(frames, ignore_index=True)
+    result = lab.compare(
+        {name: problem(name) for name in names},
+        strategies={"uniform": "uniform"}
+        | {label: each.method() for label, each in settings.variants.items()},
+        per_pair=settings.per_pair,
+        replicates=[settings.replicates_of(name) for name in names],
+        estimator="plug-in",
+    )
+    lab.notes.extend(
+        f"{label} was not run on {name}: {why}." for (name, label), why in result.refusals.items()
+    )
+    runs = result.runs
     found, tables = saving_tables(runs, settings.savings_at, "regret", "mean regret with the same estimator")
     summary = summarise(runs[runs["per_pair"].isin(settings.savings_at)])
     regrets = summary[["problem", "strategy", "per_pair", "regret", "regret_low", "regret_high"]]

@@ -15,7 +15,7 @@ from expdesign.studies.intervals import median_interval
 from expdesign.studies.study_file import StudySettings
 from expdesign.support.limits import MAX_SAMPLES
 from expdesign.support.streams import Stream
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 from experiments.suite import problem
 
 _CAPACITY, _MEAN_DEMAND = 20, 6
@@ -48,10 +48,8 @@ def shared_stock() -> xd.MDP:
 
 def certified(method: str, share: float, stream: Stream) -> tuple[float, float]:
     """The samples until ε is certified, and the true regret then, over ε."""
-    model, epsilon = (
-        problem("Stock") if method == _SEPARATE else shared_stock(),
-        share * problem("Stock").random_regret,
-    )
+    model = problem("Stock") if method == _SEPARATE else shared_stock()
+    epsilon = share * problem("Stock").random_regret
     if method != _ROBUST:
         result = xd.run(model, epsilon=epsilon, rng=stream)
         return result.samples, model.regret(result.policy) / epsilon
@@ -65,8 +63,9 @@ def certified(method: str, share: float, stream: Stream) -> tuple[float, float]:
 def measure(settings: Settings, lab: Lab) -> list[Table]:
     """One table."""
     cells, size = list(itertools.product(settings.shares, _METHODS)), settings.replicates
-    tasks = [(method, share, lab.stream(run)) for share, method in cells for run in range(size)]
-    runs = np.reshape(lab.map(certified, tasks), (len(cells), size, 2))
+    runs = np.array(
+        lab.repeat(certified, [Cell((method, share), lab.stream(), size) for share, method in cells])
+    )
     rows = [
         {
             "share": share,

@@ -11,7 +11,7 @@ from expdesign.reporting import Table
 from expdesign.studies.intervals import share_interval
 from expdesign.studies.study_file import StudySettings
 from expdesign.support.streams import Stream
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 from experiments.nasty_models import Case, nasty_case
 from experiments.smallest_radius import judge, smallest_radii
 
@@ -60,7 +60,7 @@ def _plain_case(stream: Stream) -> Case:
     return next(case for case in cases if _kind(case) == "plain")
 
 
-def failures(stream: Stream, rounds: int, deltas: list[float]) -> np.ndarray:
+def failures(rounds: int, deltas: list[float], stream: Stream) -> np.ndarray:
     """For each δ and event, whether it ever fails while a sampler that knows the model tries to make it.
 
     Each round leaves alone the third of the pairs whose means are furthest off, and grows the others by half.
@@ -105,8 +105,10 @@ def _steps_table(settings: Settings, lab: Lab) -> Table:
 
 
 def _events_table(settings: Settings, lab: Lab) -> Table:
-    tasks = [(lab.stream("events", run), settings.rounds, settings.deltas) for run in range(settings.runs)]
-    failed = np.sum(lab.map(failures, tasks), axis=0)
+    [runs] = lab.repeat(
+        failures, [Cell((settings.rounds, settings.deltas), lab.stream("events"), settings.runs)]
+    )
+    failed = np.sum(runs, axis=0)
     rows = [
         {"delta": delta, "event": event, "allowed": share * delta}
         | share_interval(int(failed[row, column]), settings.runs).columns("failure_rate")

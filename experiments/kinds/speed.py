@@ -4,6 +4,7 @@ import pandas as pd
 
 from expdesign.reporting import Table
 from expdesign.studies.study_file import StudySettings
+from expdesign.support.progress import tracked
 from experiments.benchmarks import collecting, scaling, solvers
 from experiments.lab import Lab
 
@@ -36,8 +37,7 @@ class Settings(StudySettings):
 
 def measure(settings: Settings, lab: Lab):
     rows = []
-    for done, name in enumerate(settings.races):
-        lab.progress("speed", done, len(settings.races))
+    for name in tracked("speed", settings.races):
         rows += [race.row() for race in _RACES[name](settings)]
     method = "Wall-clock seconds, warm: the best of several runs, taken in turns. The two answers must agree."
     logs = "Reading a log also matches its labels, checks every row, and sorts and counts the outcomes."

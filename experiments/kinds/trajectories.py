@@ -8,7 +8,6 @@ from pydantic import Field
 
 from expdesign.model import MDP
 from expdesign.reporting import Table
-from expdesign.studies.compare import compare
 from expdesign.studies.intervals import median_interval
 from expdesign.studies.outcome import Stop
 from expdesign.studies.run import run
@@ -16,7 +15,7 @@ from expdesign.studies.savings import Bounded, budget_to_reach
 from expdesign.studies.study_file import ProblemEntry, Strict, StudySettings
 from expdesign.support.streams import Stream
 from experiments import suite
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 
 #: The strategies, by what the tables call them.
 LOGGERS = {
@@ -70,14 +69,7 @@ def steps_to_reach(
 ) -> Bounded:
     """The budget at which the mean regret of `strategy` falls to the share `target` of a random policy's."""
     budgets = budget_grid(span)
-    runs = compare(
-        [model],
-        strategies=[strategy],
-        budgets=budgets,
-        replicates=replicates,
-        mapper=lab.as_finished,
-        rng=lab.stream(strategy),
-    ).runs
+    runs = lab.compare(model, strategy, strategies=[strategy], budgets=budgets, replicates=replicates).runs
     regrets = runs.pivot(index="replicate", columns="budget", values="regret")
     return budget_to_reach(budgets, regrets, target * model.random_regret)
 
@@ -111,9 +103,9 @@ def guarantees(settings: Settings, lab: Lab) -> Table:
     for name in wanted.problems:
         rows.append({"problem": name})
         for label, strategy in (LOGGERS | {"generative": "certificate"}).items():
-            streams = [lab.stream("guarantee", name, label, index) for index in range(wanted.replicates)]
-            tasks = [(name, strategy, settings.target, wanted.most_steps, stream) for stream in streams]
-            median = median_interval(lab.map(steps_to_certify, tasks))
+            arguments = name, strategy, settings.target, wanted.most_steps
+            cell = Cell(arguments, lab.stream("guarantee", name, label), wanted.replicates)
+            median = median_interval(*lab.repeat(steps_to_certify, [cell]))
             beyond = Bounded(wanted.most_steps, math.nan, math.nan, "more than")
             rows[-1] |= (beyond if median.value == math.inf else Bounded(*median, "")).columns(label)
     notes = [

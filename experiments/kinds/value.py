@@ -1,7 +1,7 @@
 """The value of information: right answers, speed, growth, and forecasts against real top-ups."""
 
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from expdesign.studies.study_file import StudySettings
 from expdesign.studies.top_up import expected_gain, next_plan
 from expdesign.support.streams import Stream
 from experiments import jobs
-from experiments.lab import Lab
-from experiments.suite import problem
+from experiments.benchmarks.timing import once
+from experiments.lab import Cell, Lab
+from experiments.suite import EXAMPLES, problem
 
 _NAMES = ("mild_usual", "mild_drug", "moderate_usual", "moderate_drug")
 _HITS, _MISSES = np.array([36.0, 4, 40, 6]), np.array([264.0, 46, 160, 34])
@@ -43,7 +44,7 @@ class Settings(StudySettings):
 
 
 def health() -> xd.MDP:
-    folder = jobs.EXAMPLES / "health"
+    folder = EXAMPLES / "health"
     options = {"periods": _PERIODS, "discount": _DISCOUNT, "start": "mild"}
     return xd.load(folder / "model.csv", parameters=folder / "parameters.csv", **options)
 
@@ -96,18 +97,11 @@ def nested(inner: int, seconds: float, today: int, rng: np.random.Generator) -> 
     return np.concatenate(gains), time.process_time() - start
 
 
-def _timed(job: Callable[[], object]) -> float:
-    start = time.process_time()
-    job()
-    return time.process_time() - start
-
-
 def _speed(settings: Settings, error: float, lab: Lab) -> Table:
     """Nested simulation has the squared error σ²/N + (β/M)², and takes τ·N·M. Its best N and M are used."""
     rng, plan = lab.stream("nested").generator(), dict.fromkeys(_NAMES, _SAMPLES)
-    ours = min(
-        _timed(lambda: xd.value_of_information(health(), plan=plan, effort=settings.effort)) for _ in range(3)
-    )
+    job = partial(xd.value_of_information, plan=plan, effort=settings.effort)
+    ours = min(once(lambda: job(health()), time.process_time)[0] for _ in range(3))
     prior = rng.beta(_HITS[:, None, None], _MISSES[:, None, None], (4, 1, int(20_000 * settings.effort)))
     today = int(_mean_values(prior).argmax())
     (one, _), (many, seconds) = (nested(inner, settings.nested_seconds, today, rng) for inner in (1, 16))
@@ -150,11 +144,9 @@ def disease(stages: int, periods: int) -> xd.MDP:
 def _growth(settings: Settings) -> Table:
     rows, more = [], settings.growth
     for stages, periods in ((2, 10), (2, 10 * more), (2 * more, 10)):
-        model, start = disease(stages, periods), time.process_time()
-        found = xd.value_of_information(model, budget=400, effort=settings.effort)
-        rows.append(
-            (2 * stages, periods, found.draws, found.errors["evsi"] / found.evpi, time.process_time() - start)
-        )
+        job = partial(xd.value_of_information, disease(stages, periods), budget=400, effort=settings.effort)
+        seconds, found = once(job, time.process_time)
+        rows.append((2 * stages, periods, found.draws, found.errors["evsi"] / found.evpi, seconds))
     frame = pd.DataFrame(rows, columns=["parameters", "periods", "draws", "error_over_EVPI", "seconds"])
     note = "The best plan for a budget, on a chain with two parameters a stage: the model grows with them."
     return Table(
@@ -196,15 +188,24 @@ def top_up(name: str, stream: Stream) -> list[tuple[str, float, float, float]]:
 
 
 def _top_ups(settings: Settings, lab: Lab) -> Table:
-    tasks = [(name, lab.stream(name, k)) for name, count in settings.top_ups.items() for k in range(count)]
-    results = zip(tasks, lab.map(top_up, tasks), strict=True)
-    runs = pd.DataFrame([(task[0], *row) for task, rows in results for row in rows])
+    found = lab.repeat(
+        top_up, [Cell((name,), lab.stream(name), count) for name, count in settings.top_ups.items()]
+    )
+    runs = pd.DataFrame(
+        [
+            (name, *row)
+            for name, own in zip(settings.top_ups, found, strict=True)
+            for rows in own
+            for row in rows
+        ],
+        columns=["problem", "data", "forecast", "error", "gain"],
+    )
     rows = [
-        {"problem": name, "data": kind, "runs": len(group)}
-        | {"forecast": group[2].mean(), "error": group[3].mean()}
-        | mean_interval(group[4].to_numpy()).columns("real_gain")
-        | {"ratio": group[2].mean() / group[4].mean() if group[4].mean() > 0 else np.nan}
-        for (name, kind), group in runs.groupby([0, 1], sort=False)
+        {"problem": name, "data": kind, "runs": len(own)}
+        | {"forecast": own["forecast"].mean(), "error": own["error"].mean()}
+        | mean_interval(own["gain"]).columns("real_gain")
+        | {"ratio": own["forecast"].mean() / own["gain"].mean() if own["gain"].mean() > 0 else np.nan}
+        for (name, kind), own in runs.groupby(["problem", "data"], sort=False)
     ]
     note = (
         "Means over runs, with 95% intervals. But for the pumps, the top-up is as large as the data in hand. "
@@ -215,9 +216,7 @@ def _top_ups(settings: Settings, lab: Lab) -> Table:
 
 
 def measure(settings: Settings, lab: Lab) -> list[Table]:
-    found = np.array(
-        lab.map(figures, [(settings.effort, lab.stream("health", k)) for k in range(settings.seeds)])
-    )
+    found = np.array(*lab.repeat(figures, [Cell((settings.effort,), lab.stream("health"), settings.seeds)]))
     right = np.array(list(_RIGHT.values()))
     frame = pd.DataFrame(
         {"figure": list(_RIGHT), "right": right, "mean": np.rint(found.mean(axis=0)).astype(int)}

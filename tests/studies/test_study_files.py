@@ -7,7 +7,7 @@ import pytest
 import expdesign as xd
 from expdesign.studies.study_file import CompareSettings, ProblemEntry, checked, read_toml
 from experiments import running, suite
-from experiments.lab import Lab
+from experiments.lab import Cell, Lab
 
 COINS = "state,action,next_state,probability,reward\ns,a,s,.5,0\ns,a,s,.5,1\ns,b,s,1,.4\n"
 STUDY = """
@@ -136,6 +136,25 @@ def test_a_stopped_map_repeats_only_what_was_unfinished(tmp_path):
         lab.map(counted, tasks)
     assert lab.map(counted, tasks) == ["aa", "stopstop", "cc"]
     assert calls == ["a", "stop", "stop", "c"]
+
+
+def test_replicates_have_their_own_streams_however_they_are_grouped(tmp_path):
+    lab = Lab(seed=0, cache=tmp_path, jobs=1)
+    cells = [Cell((), lab.stream("a"), 5), Cell((), lab.stream("b"), 2)]
+    expected = [[repr(lab.stream(name, k)) for k in range(count)] for name, count in (("a", 5), ("b", 2))]
+    assert lab.repeat(repr, cells) == lab.repeat(repr, cells, per_task=3) == expected
+
+
+def test_a_resumed_comparison_does_not_depend_on_what_its_model_has_cached(tmp_path):
+    lab, model = Lab(seed=0, cache=tmp_path, jobs=1), xd.load("riverswim")
+    options = {"strategies": ["variance-weighted"], "budgets": [60], "replicates": 1}
+    lab.compare(model, **options)
+    kept = set(tmp_path.iterdir())
+    lab.compare(model, **options)
+    lab.compare(xd.load("riverswim"), **options)
+    assert set(tmp_path.iterdir()) == kept
+    lab.compare(model.replace(discount=0.5), **options)
+    assert len(set(tmp_path.iterdir()) - kept) == 1
 
 
 def test_results_are_reused_only_under_the_same_settings_and_code(tmp_path, monkeypatch):
