@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from expdesign.reporting import Table
-from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
 from expdesign.studies.feature_trials import FeatureTrials
 from expdesign.studies.features import feature_task
@@ -93,14 +92,12 @@ def measure(settings: Settings, lab: Lab) -> list[Table]:
     """For each part, the means and, where a policy is evaluated, the savings in its deviation."""
     tables = []
     for name, part in settings.parts.items():
-        result = compare(
+        result = lab.compare(
             [_Subject(part.model_dump_json(), features) for features in part.features],
+            name,
             budgets=part.budgets,
             replicates=part.replicates,
             saving_of="deviation" if part.evaluate else "regret",
-            mapper=lab.as_finished,
-            rng=lab.stream(name),
-            progress=lab.progress,
         )
         tables += _tables(name, part, result)
     return tables
