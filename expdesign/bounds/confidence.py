@@ -15,7 +15,7 @@ from scipy.special import betaln, gammaln
 from expdesign.bounds.layout import Bracket, Layout
 from expdesign.bounds.sets import ConfidenceSets, tilt, without_rewards
 from expdesign.model import Counts, Outcomes, Problem
-from expdesign.model.scenarios import Coupled
+from expdesign.model.scenarios import Coupled, independent_part
 from expdesign.support.arrays import Floats
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError
@@ -162,7 +162,7 @@ def confidence_sets(counts: Counts, delta: float) -> Confidence:
         start,
         np.maximum(counts.n - repeats.pair_sum(repeats.weight), 0.0) / size,
         size * np.where(sampled, means.radius, 1.0),
-        None if counts.coupled or counts.censored or single == 1 else _rebates(samples, risks["means"]),
+        None if counts.sequences or single == 1 else _rebates(samples, risks["means"]),
     )
 
 
@@ -176,13 +176,8 @@ class SamplesByDraws:
     """
 
     def __init__(self, counts: Counts) -> None:
-        self.counts, self.layout, size = counts, Layout(counts.problem), len(counts.n)
-        self._sequences = [Outcomes.gather(size, c.unit, c.next_state, c.reward, 1.0) for c in counts.coupled]
-        self._sequences += counts.censored
-        self._independent = counts.outcomes
-        for seen in self._sequences:
-            rest = self._independent.merged(seen._replace(weight=-seen.weight))
-            self._independent = rest.reweighted(rest.weight)
+        self.counts, self.layout = counts, Layout(counts.problem)
+        self._independent = independent_part(counts.outcomes, counts.sequences)
         self._found: dict[Penalty, list[tuple[Outcomes, Floats]]] = {}
 
     @property
@@ -256,7 +251,7 @@ class SamplesByDraws:
 
     def _parts(self, penalty: Penalty) -> list[tuple[Outcomes, Floats]]:
         if penalty not in self._found:
-            self._found[penalty] = [penalty(seen) for seen in (self._independent, *self._sequences)]
+            self._found[penalty] = [penalty(seen) for seen in (self._independent, *self.counts.sequences)]
         return self._found[penalty]
 
     def _level(self, delta: float) -> Floats | float:
@@ -271,7 +266,7 @@ class SamplesByDraws:
             return math.log(self.n_weighted / delta)
         last = max(int(np.count_nonzero(self.counts.n)), 1)
         level = -math.log(delta * (1 / math.log2(last + 1) - 1 / math.log2(last + 2)))
-        if not self._sequences:
+        if not self.counts.sequences:
             return level
         return np.maximum(level, _name_nats(problem) + math.log(math.log2(last + 2) / delta))
 

@@ -19,7 +19,8 @@ from expdesign.design.planning import region_of, requested_samples
 from expdesign.design.programs import Objective, Region, least_at
 from expdesign.design.protocol import GROWTH, Design, Strategy, even_design, for_rewards, smallest_round
 from expdesign.design.tuning import TUNING, Tuning
-from expdesign.model import Counts, Outcomes, Policy, Problem
+from expdesign.model import Counts, Policy, Problem
+from expdesign.model.posterior import scaled_counts
 from expdesign.support.arrays import Bools, Floats
 from expdesign.support.progress import muted, tracked
 
@@ -137,19 +138,6 @@ def _forecast(counts: Counts, totals: Floats, delta: float) -> RegretBound | Non
             return regret_bound(scaled_counts(counts, totals), delta=delta)
     except ReturnRangeError:
         return None
-
-
-def scaled_counts(counts: Counts, totals: Floats) -> Counts:
-    """The data that `totals` independent samples of each unit would give if the observed shares held.
-
-    A unit without data is imagined to end at once with a low reward.
-    """
-    problem, shares = counts.problem, counts.outcomes.normalised()
-    if len(unseen := np.flatnonzero(~counts.seen)):
-        ends = np.full(len(unseen), problem.n_states)
-        worst = np.full(len(unseen), np.clip(shares.reward.min(initial=0.0), *problem.value_range()))
-        shares = shares.merged(Outcomes.gather(problem.n_units, unseen, ends, worst, 1.0))
-    return Counts(problem, shares.scaled(totals))
 
 
 def _log_gain(sensitivity: Floats, spent: Floats, has_room: Bools) -> Floats:

@@ -12,8 +12,10 @@ from expdesign.model.iteration import iterate
 from expdesign.model.transitions import Transitions
 from expdesign.support.arrays import Floats
 
-#: Stands in for γ = 1 where a chain may not end: I − γP is then regular, with an effective horizon of 1e4.
-NEARLY_ONE = 1 - 1e-4
+#: These stand in for γ = 1 where a chain may not end, so that I − γP is regular. The first, with an effective
+#: horizon of 1e4, keeps a loop's rewards on the scale of the others, for designs and estimates. The second
+#: leaves values as they are, and only makes a loop without rewards, such as death, worth 0 and not 0/0.
+NEARLY_ONE, ALL_BUT_ONE = 1 - 1e-4, 1 - 1e-12
 #: The default accuracy, as a share of the largest value that the rewards allow.
 PRECISION = 1e-13
 _SWEEPS = 2000

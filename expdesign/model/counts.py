@@ -303,6 +303,11 @@ class Counts(Tabular):
         return "stratified" if "stratified" in kinds else "common" if kinds else "independent"
 
     @cached_property
+    def sequences(self) -> tuple[Outcomes, ...]:
+        """The parts that guarantees take apart from the independent samples: `coupled`, then `censored`."""
+        return (*(part.counted(self.problem.n_units) for part in self.coupled), *self.censored)
+
+    @cached_property
     def n(self) -> Floats:
         """The number of samples of each unit: whole numbers, held as floats."""
         return self.outcomes.pair_sum(self.outcomes.weight)
@@ -392,10 +397,11 @@ class Counts(Tabular):
         link, rest = self.problem.link, self.taken
         placed = [part._replace(unit=link.rows[part.unit]) for part in self.coupled]
         if placed:
-            rest = independent_part(rest, placed)
+            rest = independent_part(rest, (part.counted(link.index.size) for part in placed))
             if rest.weight.sum() + sum(len(part.unit) for part in placed) != self.samples:
                 # Some were taken at other pairs of their pools, and which ones is not kept.
-                rest = link.unpool(independent_part(self.outcomes, self.coupled))
+                by_unit = (part.counted(link.n_units) for part in self.coupled)
+                rest = link.unpool(independent_part(self.outcomes, by_unit))
         frames = [self.problem.labelled_outcomes(rest).assign(count=rest.weight.astype(np.int64))]
         for part in placed:
             order = np.argsort(part.unit, kind="stable")

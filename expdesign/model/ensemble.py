@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from expdesign.model.chains import chain_occupancy, chain_values
+from expdesign.model.chains import ALL_BUT_ONE, chain_occupancy, chain_values
 from expdesign.model.dynamics import summing
 from expdesign.model.problem import Problem
 from expdesign.model.transitions import Transitions
@@ -15,8 +15,6 @@ from expdesign.support.limits import MAX_ITERATIONS
 
 #: Up to this many states, the models' linear systems are solved in one dense batch.
 _DENSE_STATES = 80
-#: Stands in for γ = 1, so that a loop without rewards, such as death, is worth 0 and not 0/0.
-_NEARLY_ONE = 1 - 1e-12
 #: Action values within this share of the largest are tied.
 _TIE = 1e-10
 
@@ -89,9 +87,8 @@ class Ensemble:
         for _ in range(0 if self.problem.periods else MAX_ITERATIONS):
             values = self._values(choices)[0]
             best, greedy = self._greedy(self._action_values(0, values))
-            is_better = (best - values[:-1] > 1e-3 * _TIE * np.abs(values).max(axis=0)) & (
-                greedy != choices[0]
-            )
+            least = 1e-3 * _TIE * np.abs(values).max(axis=0)
+            is_better = (best - values[:-1] > least) & (greedy != choices[0])
             if not is_better.any():
                 break
             choices[0] = np.where(is_better, greedy, choices[0])
@@ -146,7 +143,7 @@ class Ensemble:
 
     @property
     def _discount(self) -> float:
-        return self.problem.gamma if self.problem.periods else min(self.problem.gamma, _NEARLY_ONE)
+        return self.problem.gamma if self.problem.periods else min(self.problem.gamma, ALL_BUT_ONE)
 
     def _action_values(self, period: int, later: Floats, pairs: Ints | slice = slice(None)) -> Floats:
         stage = period % len(self.reward)

@@ -17,17 +17,13 @@ from expdesign.model.ensemble import Ensemble
 from expdesign.model.mdp import MDP, Solution
 from expdesign.model.policy import Policy, PolicyLike
 from expdesign.model.posterior import Posterior, Unseen, nearly_undiscounted, shrunk
-from expdesign.model.prior import PRIOR, Prior
+from expdesign.model.prior import PRIOR, Prior, rarity
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
 from expdesign.support.job_options import ESTIMATOR, Estimator
 from expdesign.support.streams import Stream
 
-#: Counts are even where no pair would lose this share of the full penalty.
-_EVEN = 0.01
-#: A comparison is clear at this many standard errors. Of the others, about this share seems clear by chance.
-_CLEAR, _BY_CHANCE = 2.0, 0.02
 #: With parameters, the policy is chosen on up to 128 posterior samples, with about so many outcomes in all.
 _DRAWN_OUTCOMES = 4e6
 
@@ -87,20 +83,7 @@ def checked_estimator(estimator: object) -> Estimator:
 
 
 def baseline_policy(counts: Counts, baseline: PolicyLike) -> Policy:
-    """The policy to improve on.
-
-    Parameters
-    ----------
-    counts
-        The data in hand.
-    baseline
-        ``"logged"`` for the policy that the data suggest was followed, ``"random"``, or what `Policy.of`
-        takes.
-
-    Returns
-    -------
-    Policy
-    """
+    """The policy that `counts` suggest was ``"logged"``, the ``"random"`` one, or what `Policy.of` makes."""
     if not isinstance(baseline, str):
         return Policy.of(counts.problem, baseline)
     if baseline not in ("logged", "random"):
@@ -170,8 +153,8 @@ def estimate(
             estimator = "plug-in"  # Luck that the actions share favours none of them.
         guess = estimate(replace(counts, coupled=()), estimator="plug-in", guess=guess).values
         counts = reweighted(counts, guess)
-    posterior, seen = Posterior(counts, prior), problem.link.to_pairs(counts.seen)
-    model, endless = posterior.plug_in(unseen), np.zeros(0, np.int64)
+    model, endless = Posterior(counts).plug_in(unseen), np.zeros(0, np.int64)
+    seen = problem.link.to_pairs(counts.seen)
     allowed = seen | (estimator == "lecture") | (problem.state_max(seen) == 0)[..., problem.pair_state]
     rewards = np.where(allowed, model.rewards, -np.inf)
     # Where it comes to the same, the model's own solution is kept for whoever asks for it next.
@@ -181,13 +164,11 @@ def estimate(
     except EndlessError as error:
         model, endless = nearly_undiscounted(model), error.states
         solution = model.optimise(rewards)
-    if estimator == "pessimistic" and problem.parameters:
-        solution = _best_on_average(counts, model, solution)
-    elif (
-        estimator == "pessimistic"
-        and (penalties := _penalties(posterior, model, solution.values)) is not None
-    ):
-        solution = _cautious(model, rewards - penalties, solution)
+    if estimator == "pessimistic":
+        if problem.parameters:
+            solution = _best_on_average(counts, model, solution)
+        elif (penalties := _penalties(counts, model, solution.values, prior)) is not None:
+            solution = _cautious(model, rewards - penalties, solution)
     return Estimate(model, replace(solution, problem=problem), allowed, endless, estimator)
 
 
@@ -197,9 +178,8 @@ def _best_on_average(counts: Counts, model: MDP, plug_in: Solution) -> Solution:
     assert link is not None
     n = 2 ** int(np.clip(np.log2(_DRAWN_OUTCOMES / link.size), 3, 7))
     models = Ensemble.at(counts.problem, posterior_draws(link.posterior(counts.outcomes), n, Stream(0)))
-    chosen = replace(
-        plug_in, pairs=models.improved(np.atleast_2d(plug_in.pairs)).reshape(plug_in.pairs.shape)
-    )
+    pairs = models.improved(np.atleast_2d(plug_in.pairs))
+    chosen = replace(plug_in, pairs=pairs.reshape(plug_in.pairs.shape))
     return replace(chosen, values=model.evaluate(chosen.policy))
 
 
@@ -214,38 +194,35 @@ def _cautious(model: MDP, rewards: Floats, plug_in: Solution) -> Solution:
     return replace(chosen, values=model.evaluate(chosen.policy))
 
 
-def _penalties(posterior: Posterior, model: MDP, values: Floats) -> Floats | None:
-    """What to take off each reward: c·w·s/√n, with w = (1 − (n + 1)/n_max)^4. None for even counts.
+def _penalties(counts: Counts, model: MDP, values: Floats, prior: Prior) -> Floats | None:
+    """What to take off each reward: c·w·s/√n, with w the pair's `rarity`. None for even counts.
 
-    n_max is the most samples of a pair in the same state, so a noisy state as a whole loses nothing. w is
-    near 0 for the differences that chance or a design makes, and near 1 for an action that the log's policy
-    avoided. c is lower where the data often show such an action to be better than the usual one.
+    Rarity is within a state, so a noisy state as a whole loses nothing. c is lower where the data often show
+    a rare action to be better than the usual one.
     """
-    counts, prior, problem = posterior.counts, posterior.prior, model.problem
-    link, states = problem.link, problem.pair_state
+    problem, link, states = model.problem, model.problem.link, model.problem.pair_state
     if counts.n.min() == counts.n.max():
         return None
     n = link.to_pairs(counts.n)
     # A pool's many samples do not say that its action is the usual one in each of its states.
     own = np.where(link.to_pairs(link.to_units(np.ones(link.index.shape))) > 1, 0.0, n) if link.pooled else n
     most = np.maximum(problem.state_max(own), 1.0)[..., states]
-    weights = np.where(n > 0, np.maximum(1 - (n + 1) / most, 0.0) ** prior.unevenness, 0.0)
-    if weights.max() < _EVEN:
+    weights = np.where(n > 0, rarity(n, most, prior), 0.0)
+    if weights.max() < prior.least_rarity:
         return None
 
     def state_mean(quantity: Floats, shares: Floats) -> Floats:
-        return (problem.state_sum(shares * quantity) / np.maximum(problem.state_sum(shares), 1.0))[
-            ..., states
-        ]
+        means = problem.state_sum(shares * quantity) / np.maximum(problem.state_sum(shares), 1.0)
+        return means[..., states]
 
     means, variances = model.moments(values)
     variances = shrunk(variances, np.maximum(n - 1, 0.0), state_mean(variances, n), prior.prior_size)
     noise, is_usual = variances / np.maximum(n, 1.0), 1.0 * (own == most)
     leads = means - state_mean(means, is_usual)
-    clear = _CLEAR * np.sqrt(noise + state_mean(noise, is_usual)) + 1e-9 * np.abs(means).max()
+    clear = prior.clear_lead * np.sqrt(noise + state_mean(noise, is_usual)) + 1e-9 * np.abs(means).max()
     wins, losses, draws = (
         (weights * cases).sum() for cases in (leads > clear, leads < -clear, abs(leads) <= clear)
     )
-    wins = max(wins - _BY_CHANCE * draws, 0.0)
+    wins = max(wins - prior.clear_by_chance * draws, 0.0)
     refuted = wins / (wins + losses + means.size / n.size)
     return prior.pessimism / (1 + prior.refutation * refuted) * weights * np.sqrt(noise)

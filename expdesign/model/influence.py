@@ -13,8 +13,8 @@ import scipy  # Its parts load on first use, so that workers start sooner.
 
 from expdesign.model.chains import NEARLY_ONE
 from expdesign.model.mdp import MDP
-from expdesign.model.periods import state_occupancy
 from expdesign.model.policy import Policy
+from expdesign.model.solving import period_occupancy
 from expdesign.support.arrays import Floats, Ints
 
 #: Up to this many states the system is factored. Above it, a series is summed, which is all a design needs.
@@ -71,7 +71,7 @@ class Influence:
         origin = self._model.problem.origin
         if self._model.problem.periods is None:
             return np.maximum(self._solve(origin[:, None], True)[:, 0], 0.0)
-        return state_occupancy(self._model.stage, self._discount, self._policy[..., 0], origin)
+        return period_occupancy(self._model.stage, self._discount, self._policy[..., 0], origin)
 
     @cached_property
     def _chain(self) -> "scipy.sparse.csr_array":

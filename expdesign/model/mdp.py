@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,10 +15,16 @@ from numpy.typing import ArrayLike
 from expdesign.model.endings import NEVER_ENDS, EndlessError
 from expdesign.model.forms import dense_model
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
-from expdesign.model.periods import backward_induction, state_occupancy
 from expdesign.model.policy import Policy, PolicyLike
-from expdesign.model.problem import Problem, gather_rows
-from expdesign.model.solving import optimise, optimise_fully, policy_occupancy, policy_values
+from expdesign.model.problem import Problem, each_period, gather_rows
+from expdesign.model.solving import (
+    backward_induction,
+    optimise,
+    optimise_fully,
+    period_occupancy,
+    policy_occupancy,
+    policy_values,
+)
 from expdesign.model.space import shared_outcomes
 from expdesign.model.transitions import Transitions
 from expdesign.model.units import Link, Units
@@ -263,11 +269,8 @@ class MDP(Tabular):
         ndarray
             Shape (J,), or (T, J).
         """
-        if self.problem.periods is None:
-            return self.rewards + self.problem.gamma * self._stages[0].expect(values)
-        following = np.atleast_2d(self.problem.next_values(values))
-        future = np.array([self.stage(t)[0].expect(row) for t, row in enumerate(following)])
-        return self.rewards + self.problem.gamma * future.reshape(self.problem.pair_shape)
+        future = each_period(self.problem, lambda t, following: self.stage(t)[0].expect(following), values)
+        return self.rewards + self.problem.gamma * future
 
     def moments(self, values: Floats) -> tuple[Floats, Floats]:
         """The mean and the variance of X = R + γ·v(S′) for each pair, with v as in `action_values`.
@@ -285,14 +288,14 @@ class MDP(Tabular):
         if self.problem.parameters:
             return self.plain.moments(values)
         problem, link = self.problem, self.problem.link
-        following = np.atleast_2d(problem.next_values(values))
-        both = np.empty((2, len(following), problem.n_pairs))
-        for t, row in enumerate(following):
+
+        def moments(period: int, following: Floats) -> Sequence[Floats]:
             if link.by_period:
-                both[:, t] = link.outcomes(self.outcomes, t).moments(row, problem.gamma)
-            else:
-                both[:, t] = [link.to_pairs(each) for each in self.outcomes.moments(row, problem.gamma)]
-        return both[0].reshape(problem.pair_shape), both[1].reshape(problem.pair_shape)
+                return link.outcomes(self.outcomes, period).moments(following, problem.gamma)
+            return [link.to_pairs(each) for each in self.outcomes.moments(following, problem.gamma)]
+
+        means, variances = each_period(problem, moments, values)
+        return means, variances
 
     def optimise(
         self, rewards: Floats, *, guess: Floats | None = None, tolerance: float | None = None
@@ -313,15 +316,13 @@ class MDP(Tabular):
         """
         problem = self.problem
         if problem.periods is None:
-            return Solution(
-                problem, *optimise(self.transitions, rewards, problem.gamma, guess=guess, tolerance=tolerance)
-            )
-        best = backward_induction(
-            lambda t: (self.stage(t)[0], rewards[t] if rewards.ndim == 2 else rewards),
-            problem.periods,
-            problem.gamma,
-        )
-        return Solution(problem, *best, 0.0)
+            best = optimise(self.transitions, rewards, problem.gamma, guess=guess, tolerance=tolerance)
+            return Solution(problem, *best)
+
+        def stage(period: int) -> tuple[Transitions, Floats]:
+            return self.stage(period)[0], rewards[period] if rewards.ndim == 2 else rewards
+
+        return Solution(problem, *backward_induction(stage, problem.periods, problem.gamma), 0.0)
 
     def solve(self, *, tolerance: float | None = None) -> Solution:
         """The optimal values and policy, to `tolerance`: by default, near the limit of double precision.
@@ -368,18 +369,15 @@ class MDP(Tabular):
         Returns
         -------
         ndarray
-            The expected discounted return v^π from each state, (S,); with periods, from each period on, (T,
-            S).
+            The expected discounted return v^π from each state: (S,), or from each period on, (T, S).
         """
-        policy = Policy.of(self.problem, policy)
-        if self.problem.minimize:
+        problem, policy = self.problem, Policy.of(self.problem, policy)
+        if problem.minimize:
             return 0.0 - self._negated.evaluate(policy)
-        if self.problem.periods:
-            return backward_induction(
-                self.stage, self.problem.periods, self.problem.gamma, policy.probabilities
-            )[0]
+        if problem.periods:
+            return backward_induction(self.stage, problem.periods, problem.gamma, policy.probabilities)[0]
         with self._naming_loops():
-            return policy_values(self.transitions, self.rewards, self.problem.gamma, policy.probabilities)
+            return policy_values(self.transitions, self.rewards, problem.gamma, policy.probabilities)
 
     def value(self, policy: PolicyLike) -> float:
         """v^π at the start, or its mean over the states where there is no start.
@@ -452,10 +450,8 @@ class MDP(Tabular):
         """
         problem, chances = self.problem, Policy.of(self.problem, policy).probabilities
         if problem.periods:
-            return (
-                state_occupancy(self.stage, problem.gamma, chances, problem.origin)[:, problem.pair_state]
-                * chances
-            )
+            states = period_occupancy(self.stage, problem.gamma, chances, problem.origin)
+            return states[:, problem.pair_state] * chances
         return policy_occupancy(self.transitions, problem.gamma, chances, problem.origin)
 
     @contextmanager

@@ -14,6 +14,7 @@ from expdesign.model.endings import EndlessError
 from expdesign.model.mdp import MDP
 from expdesign.model.outcomes import Outcomes
 from expdesign.model.prior import PRIOR, Prior
+from expdesign.model.problem import Problem
 from expdesign.model.resampling import Resampler, condensed
 from expdesign.model.unseen import NewOutcomes, novelty
 from expdesign.support.arrays import Floats, Ints
@@ -90,7 +91,7 @@ class Posterior:
 
         Coupled samples leave the chance of one more scenario, which all units miss together.
         """
-        missing = np.maximum(self._novelty[0], self._is_coupled)
+        missing = np.maximum(self._novelty[0], self._independent < self.counts.n)
         return missing / (missing + self._n)
 
     @property
@@ -117,7 +118,7 @@ class Posterior:
             beliefs = link.posterior(self.counts.outcomes)
             draws = [belief.quantile(1 - generator.random((belief.size, 1)))[:, 0] for belief in beliefs]
             return MDP(problem, link.point(draws))
-        outcomes = self._with_known(self.resampler.bootstrap(generator))
+        outcomes = _with_known(problem.as_rewards(), self.resampler.bootstrap(generator))
         outcomes = outcomes.merged(self._new_outcomes.draw(generator))
         while True:
             model = MDP(problem, self._signed(outcomes.normalised()))
@@ -170,31 +171,27 @@ class Posterior:
         return np.where(self.counts.problem.known_pairs, _EXACT, self.counts.n)
 
     @cached_property
-    def _is_coupled(self) -> np.ndarray:
-        return self.counts.as_rewards().outcomes.pair_sum(self.resampler.independent) < self.counts.n
+    def _independent(self) -> Floats:
+        """For each unit, its samples that were drawn on no shared scenario."""
+        return self.counts.as_rewards().outcomes.pair_sum(self.resampler.independent)
 
     @cached_property
     def _seen(self) -> Outcomes:
         """The data, condensed: rewards that never repeat would otherwise all count as singletons."""
-        return self._with_known(condensed(self.counts.as_rewards().outcomes))
+        counts = self.counts.as_rewards()
+        return _with_known(counts.problem, condensed(counts.outcomes))
 
     @cached_property
     def _novelty(self) -> tuple[Floats, Floats]:
         """Coupled samples get no new outcomes: drawn unit by unit, those would not cancel as real ones do."""
         mean, scale = novelty(self.counts.problem, self._seen, self._n)
-        independent = self.counts.as_rewards().outcomes.pair_sum(self.resampler.independent)
-        return mean * np.where(self._is_coupled, independent / np.maximum(self._n, 1), 1.0), scale
+        is_coupled = self._independent < self.counts.n
+        return mean * np.where(is_coupled, self._independent / np.maximum(self._n, 1), 1.0), scale
 
     @cached_property
     def _new_outcomes(self) -> NewOutcomes:
         problem = self.counts.problem.as_rewards()
-        return NewOutcomes(problem, self._seen, self.future, *self._novelty, self.prior.new_outcomes)
-
-    def _with_known(self, outcomes: Outcomes) -> Outcomes:
-        problem = self.counts.problem.as_rewards()
-        if problem.knowledge is None:
-            return outcomes
-        return problem.knowledge.overlay(outcomes).scaled(np.where(problem.known_pairs, _EXACT, 1.0))
+        return NewOutcomes(problem, self._seen, self.future, *self._novelty, self.prior)
 
     def _signed(self, outcomes: Outcomes) -> Outcomes:
         return outcomes.negated() if self.counts.problem.minimize else outcomes
@@ -224,31 +221,44 @@ def nearly_undiscounted(model: MDP) -> MDP:
 
 
 def shrunk(variances: Floats, n: Floats, pooled: Floats | float, prior_size: float) -> Floats:
-    """The posterior mean of each variance: (n·σ̂² + k·σ̄²)/(n + k).
+    """(n·σ̂² + k·σ̄²)/(n + k): the `variances` of `n` samples, with `prior_size` more at the `pooled` one.
 
     A pair whose rare outcome has not come up shows σ̂² = 0, and would be trusted, or starved, for that.
-
-    Parameters
-    ----------
-    variances, n
-        σ̂², and the samples behind it.
-    pooled, prior_size
-        The prior variance σ̄², and the prior sample size k.
-
-    Returns
-    -------
-    ndarray
     """
     return (n * variances + prior_size * pooled) / (n + prior_size)
 
 
+def _with_known(problem: Problem, counted: Outcomes) -> Outcomes:
+    """The `counted` outcomes, with each unit that is known exactly as if it had been sampled without end."""
+    if problem.knowledge is None:
+        return counted
+    return problem.knowledge.overlay(counted).scaled(np.where(problem.known_pairs, _EXACT, 1.0))
+
+
+def scaled_counts(counts: Counts, totals: Floats) -> Counts:
+    """The data that `totals` independent samples of each unit would give if the observed shares held.
+
+    A unit without data ends at once with a low reward, but one that a single sample could have.
+    """
+    problem, shares = counts.problem, counts.outcomes.normalised()
+    if len(missing := np.flatnonzero(~counts.seen)):
+        lowest = np.clip(shares.reward.min(initial=0.0), *problem.value_range())
+        shares = shares.merged(sure_outcomes(problem, missing, problem.n_states, lowest))
+    return Counts(problem, shares.scaled(totals))
+
+
+def sure_outcomes(problem: Problem, units: Ints, next_state: int, reward: float) -> Outcomes:
+    """One outcome with a weight of 1 for each of `units`, which are sorted: what stands in for data."""
+    size, offsets = len(units), np.searchsorted(units, np.arange(problem.n_units + 1)).astype(np.int64)
+    return Outcomes(offsets, np.full(size, next_state, np.int64), np.full(size, float(reward)), np.ones(size))
+
+
 def _worst_outcomes(counts: Counts, units: Ints) -> Outcomes:
     """Each of `units` ends at once, with the worst reward seen for every step, as far as that is possible."""
-    problem, size = counts.problem, len(units)
+    problem = counts.problem
     steps = problem.effective_horizon if problem.effective_horizon < np.inf else problem.n_states
     lowest = max(steps * counts.shares().reward.min(initial=0.0), problem.value_range()[0])
-    offsets = np.searchsorted(units, np.arange(problem.n_units + 1)).astype(np.int64)
-    return Outcomes(offsets, np.full(size, problem.n_states, np.int64), np.full(size, lowest), np.ones(size))
+    return sure_outcomes(problem, units, problem.n_states, lowest)
 
 
 def _uniform_outcomes(counts: Counts, units: Ints) -> Outcomes:

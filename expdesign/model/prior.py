@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from expdesign.support.arrays import Floats
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prior:
@@ -26,8 +30,16 @@ class Prior:
     refutation
         That penalty is divided by 1 + `refutation`·ρ, where ρ is the share of the clear comparisons that the
         most sampled pair loses.
+    clear_lead, clear_by_chance
+        A comparison is clear at `clear_lead` standard errors. Of the others, about the share
+        `clear_by_chance` seems so.
+    least_rarity
+        Counts are even, and get no pessimism, where no pair would lose this share of the full penalty.
     new_outcomes
         The most outcomes that a posterior sample adds to those that a unit has shown.
+    hub_ratio
+        Those may lead to a hub, like the end or a restart: a state that this many times more states lead to
+        than to most.
     thin_share
         Data are too thin for an estimate where more than this share of a policy's steps would have an outcome
         that has not been seen.
@@ -62,7 +74,11 @@ class Prior:
     pessimism: float = 2.0
     unevenness: float = 4.0
     refutation: float = 12.0
+    clear_lead: float = 2.0
+    clear_by_chance: float = 0.02
+    least_rarity: float = 0.01
     new_outcomes: int = 8
+    hub_ratio: float = 2.0
     thin_share: float = 0.25
     rare_units: float = 16.0
     margin: float = 0.4
@@ -74,3 +90,12 @@ class Prior:
 
 
 PRIOR = Prior()
+
+
+def rarity(n: Floats, most: Floats, prior: Prior) -> Floats:
+    """(1 − (n + 1)/n_max)^unevenness, for a pair with `n` samples where one of its state has `most`.
+
+    It is near 0 for the differences that chance or a design makes, and near 1 for an action that the log's
+    policy avoided.
+    """
+    return np.maximum(1 - (n + 1) / most, 0.0) ** prior.unevenness

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -397,6 +397,21 @@ class Problem(Space):
         sizes += f", {self.n_units} units" * self.link.pooled
         sizes += f", {self.periods} periods" * bool(self.periods)
         return f"Problem({self.name!r}, {sizes}, discount={self.discount})"
+
+
+def each_period(problem: Problem, measure: Callable[[int, Floats], Any], values: Floats) -> Any:
+    """``measure(t, v)`` for each period t and the values v that follow it; without periods, for t = 0 alone.
+
+    `measure` gives a vector, or several. With periods, each of them gets a row for each period.
+    """
+    if problem.periods is None:
+        return measure(0, values)
+    for period, following in enumerate(problem.next_values(values)):
+        row = np.asarray(measure(period, following))
+        if period == 0:
+            found = np.empty((*row.shape[:-1], problem.periods, row.shape[-1]))
+        found[..., period, :] = row
+    return found
 
 
 def gather_rows(

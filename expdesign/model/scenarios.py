@@ -1,6 +1,6 @@
 """Samples that were drawn on shared random numbers, kept one by one with their scenarios."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -31,6 +31,10 @@ class Coupled(NamedTuple):
     scenario: Ints
     next_state: Ints
     reward: Floats
+
+    def counted(self, n_units: int) -> Outcomes:
+        """How often each outcome of each unit was seen."""
+        return Outcomes.gather(n_units, self.unit, self.next_state, self.reward, 1.0)
 
     def merged(self, *others: "Coupled") -> "Coupled":
         """These samples and `others` of the same sequence, in order. Raises where one comes twice."""
@@ -96,12 +100,10 @@ def marked_batch(draws: str | None, batch: str) -> str:
     return batch if draws in (None, "independent") else f"{draws}-{batch}"
 
 
-def independent_part(outcomes: Outcomes, parts: Sequence[Coupled]) -> Outcomes:
+def independent_part(outcomes: Outcomes, parts: Iterable[Outcomes]) -> Outcomes:
     """The counted `outcomes` without the samples that `parts` repeat."""
     for part in parts:
-        own = Outcomes.gather(len(outcomes.offsets) - 1, part.unit, part.next_state, part.reward, 1.0)
-        both = outcomes.merged(own._replace(weight=-own.weight))
-        outcomes = both.reweighted(both.weight)
+        outcomes = outcomes.merged(part._replace(weight=-part.weight), above=0.0)
     return outcomes
 
 

@@ -1,6 +1,10 @@
-"""Optimal values and a policy's values, for any rewards on given transitions. Never silently unconverged."""
+"""Optimal values and a policy's values, for any rewards on given transitions. Never silently unconverged.
 
-from typing import NamedTuple
+A finite horizon takes one sweep over the transitions for each period, and keeps one vector a period.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +30,9 @@ _DEEPEST = 256
 #: round value should not lie between two steps of the grid.
 _MAGNIFIED = 1.2345e-5
 
+#: Gives a period's transitions and the mean reward of each pair in it.
+Stages: TypeAlias = Callable[[int], tuple[Transitions, Floats]]
+
 
 class Optimum(NamedTuple):
     """Optimal values, an optimal row for each state, and how far both may be off, rounding apart.
@@ -38,7 +45,7 @@ class Optimum(NamedTuple):
     error: float
 
 
-def one_hot(rows: Ints, size: int) -> Floats:
+def _one_hot(rows: Ints, size: int) -> Floats:
     """The probabilities of the policy that takes `rows`."""
     policy = np.zeros(size)
     policy[rows] = 1.0
@@ -68,6 +75,39 @@ def policy_occupancy(transitions: Transitions, discount: float, policy: Floats, 
     return np.maximum(chain_occupancy(chain, start, discount), 0.0)[transitions.row_states()] * policy
 
 
+def backward_induction(
+    stage: Stages, periods: int, discount: float, policy: Floats | None = None
+) -> tuple[Floats, Ints]:
+    """Solve v_t = max_a (r_t + γ·P_t·v_{t+1}) from v_T = 0, or take the mean under a policy for the maximum.
+
+    `policy` is (T, J). The values and the first optimal pairs are (T, S); with a policy there are no pairs.
+    Rewards of −∞ are as in `optimise`. See Puterman, *Markov Decision Processes* (1994), section 4.5.
+    """
+    size = stage(0)[0].n_states
+    values = np.zeros((periods + 1, size))
+    pairs = np.empty((periods if policy is None else 0, size), np.int64)
+    for t in reversed(range(periods)):
+        transitions, rewards = stage(t)
+        if policy is None:
+            values[t], pairs[t] = improve(transitions, rewards, discount, values[t + 1])
+        else:
+            action_values = rewards + discount * transitions.expect(values[t + 1])
+            values[t] = average(transitions.state_offsets, policy[t], action_values)
+    return values[:-1], pairs
+
+
+def period_occupancy(stage: Stages, discount: float, policy: Floats, start: Floats) -> Floats:
+    """γ^t times the chance of being in each state in period t, (T, S), under `policy` from `start`."""
+    occupancy, owner = np.empty((len(policy), len(start))), stage(0)[0].row_states()
+    occupancy[0] = start
+    for t in range(len(policy) - 1):
+        transitions = stage(t)[0]
+        mass = np.repeat(occupancy[t, owner] * policy[t], np.diff(transitions.offsets))
+        arrivals = np.bincount(transitions.next_state, mass * transitions.probability, len(start))
+        occupancy[t + 1] = discount * arrivals
+    return occupancy
+
+
 def optimise(
     transitions: Transitions,
     rewards: Floats,
@@ -85,12 +125,8 @@ def optimise(
         return _iterate_policies(transitions, rewards, discount, safe_rows(transitions, rewards))
     if tolerance is None:
         if is_far_sighted(discount):
-            return _iterate_policies(
-                transitions,
-                rewards,
-                discount,
-                improve(transitions, rewards, 0.0, np.zeros(transitions.n_states))[1],
-            )
+            greedy = improve(transitions, rewards, 0.0, np.zeros(transitions.n_states))[1]
+            return _iterate_policies(transitions, rewards, discount, greedy)
         best = np.maximum.reduceat(rewards, transitions.state_offsets[:-1])
         tolerance = PRECISION * float(np.abs(best).max()) / (1 - discount)
     size = transitions.n_states
@@ -118,7 +154,7 @@ def optimise_fully(
     best = optimise(transitions, rewards, discount)
     while _has_faint_steps(transitions, best.values):
         rows = _magnified(transitions, rewards, discount, best)
-        values = policy_values(transitions, rewards, discount, one_hot(rows, len(rewards)))
+        values = policy_values(transitions, rewards, discount, _one_hot(rows, len(rewards)))
         if not (values - best.values).sum() > 1e-9 * np.abs(best.values).max():
             break
         best = _iterate_policies(transitions, rewards, discount, rows)
@@ -166,7 +202,7 @@ def _iterate_policies(transitions: Transitions, rewards: Floats, discount: float
     """Policy iteration. Values must rise at each step, so it cannot cycle among ties."""
 
     def evaluate(chosen: Ints) -> Floats:
-        policy = one_hot(chosen, len(rewards))
+        policy = _one_hot(chosen, len(rewards))
         if discount < 1:
             return chain_values(transitions.chain(policy), rewards[chosen], discount)
         return policy_values(transitions, rewards, discount, policy)

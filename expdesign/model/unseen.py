@@ -11,12 +11,10 @@ unit's mean as the pattern's does from its own. Declared ranges play no part: bo
 import numpy as np
 
 from expdesign.model.outcomes import Outcomes
-from expdesign.model.prior import PRIOR
+from expdesign.model.prior import Prior, rarity
 from expdesign.model.problem import Problem
 from expdesign.support.arrays import Floats, Ints
 
-#: A state is a hub, like the end or a restart, if this many times more states lead to it than to most.
-_HUB = 2.0
 _NEGLIGIBLE, _LEAST_WEIGHT = 1e-3, 1e-100
 
 
@@ -44,25 +42,16 @@ def _cells(problem: Problem, n: Floats) -> Ints:
 
 
 class NewOutcomes:
-    """Draws the new outcomes of one posterior sample.
+    """Draws the new outcomes of one posterior sample, beside the counted outcomes `seen`.
 
-    Parameters
-    ----------
-    problem, seen
-        The problem, and the outcomes of its units with their counts.
-    future
-        γ·v for each state and for the end.
-    mean, scale
-        Of each unit's new weight, as `novelty` gives them.
-    most
-        The most new outcomes of a unit.
+    `future` is γ·v for each state and for the end, and `mean` and `scale` are as `novelty` gives them.
     """
 
     def __init__(
-        self, problem: Problem, seen: Outcomes, future: Floats, mean: Floats, scale: Floats, most: int
+        self, problem: Problem, seen: Outcomes, future: Floats, mean: Floats, scale: Floats, prior: Prior
     ) -> None:
         self._problem, self._seen, self._future = problem, seen, future
-        slots = np.minimum(np.ceil(mean / scale), most).astype(np.int64)
+        slots = np.minimum(np.ceil(mean / scale), prior.new_outcomes).astype(np.int64)
         self.owners = owners = np.repeat(np.arange(problem.n_units), slots)
         self._shape, self._scale = (mean / scale)[owners] / slots[owners], scale[owners]
         self._is_blank = np.diff(seen.offsets) == 0
@@ -72,24 +61,24 @@ class NewOutcomes:
         self._rewards = seen.reweighted(seen.weight * goes_on).moments(future[:-1], 0.0)[0]
         self._range = (seen.reward[goes_on].min(), seen.reward[goes_on].max()) if goes_on.any() else (0, 0)
         self._units, singletons = seen.pairs(), np.flatnonzero(seen.weight <= 1)
-        cells = _cells(problem, seen.pair_sum(seen.weight))
+        n, size = seen.pair_sum(seen.weight), problem.n_states
+        cells = _cells(problem, n)
         self._singletons = singletons[np.argsort(cells[self._units[singletons]], kind="stable")]
         sorted_cells = cells[self._units[self._singletons]]
         self._first, self._last = (np.searchsorted(sorted_cells, cells + k) for k in (0, 1))
         self._running_shares = np.cumsum(seen.normalised().weight)
         self._states = problem.pair_state[problem.link.pair]
-        n, size = seen.pair_sum(seen.weight), problem.n_states
         squares = seen.weight * goes_on * (seen.reward - self._rewards[self._units]) ** 2
         variances = np.bincount(self._states[self._units], squares, size) / np.maximum(
             np.bincount(self._states, n, size), 1.0
         )
         self._spreads, largest = np.sqrt(variances)[self._states], np.ones(size)
         np.maximum.at(largest, self._states, n)
-        self._rarity = np.maximum(1 - (n + 1) / largest[self._states], 0.0) ** PRIOR.unevenness
+        self._rarity = rarity(n, largest[self._states], prior)
         moves = np.sort(seen.next_state * problem.n_states + self._states[self._units])
         moves = moves[np.diff(moves, prepend=-1) > 0]  # np.unique hashes, which is far slower on millions.
         sources = np.bincount(moves // problem.n_states, minlength=problem.n_states + 1)
-        self._is_hub = sources > _HUB * np.median(sources[:-1])
+        self._is_hub = sources > prior.hub_ratio * np.median(sources[:-1])
         self._is_hub[-1] = True
 
     def draw(self, generator: np.random.Generator) -> Outcomes:
@@ -111,8 +100,7 @@ class NewOutcomes:
 
         The candidates are two states that lie two steps away, two outcomes of actions in the unit's state,
         and the pattern's own next state if that is a hub. Those from elsewhere get the unit's mean reward
-        plus the pattern's deviation from its own. For a unit without samples, the choice is
-        random.
+        plus the pattern's deviation from its own. For a unit without samples, the choice is random.
         """
         seen, size = self._seen, len(owners)
         # The pattern is a singleton of the same group and action or, as if there were one more, any sample.
@@ -124,18 +112,16 @@ class NewOutcomes:
         near = self._outcome_in(self._states[twice], twice, generator)
         further = self._outcome_in(seen.next_state[near], twice, generator).reshape(2, size)
         hub = np.where(self._is_hub[seen.next_state[pattern]], pattern, further[0])
-        candidates = np.vstack(
-            [further, near.reshape(2, size), hub]
-        )  # Ties go to the first: it is likelier new.
+        # Ties go to the first candidate, which is likelier to be new.
+        candidates = np.vstack([further, near.reshape(2, size), hub])
         states, rewards = seen.next_state[candidates], seen.reward[candidates]
         deviation = (seen.reward[pattern] - self._rewards[self._units[pattern]]) * self._goes_on[pattern]
         surplus = deviation * self._surplus_share(owners, self._units[pattern])
         usual = self._rewards[np.where(self._is_blank[owners], self._units[near[:size]], owners)]
         is_moved = self._goes_on[candidates] & np.array([True, True, False, False, True])[:, None]
         rewards = np.where(is_moved, np.clip(usual + deviation - surplus, *self._range), rewards)
-        wanted = (
-            seen.reward[pattern] + self._future[seen.next_state[pattern]] - self._means[self._units[pattern]]
-        )
+        returned = seen.reward[pattern] + self._future[seen.next_state[pattern]]
+        wanted = returned - self._means[self._units[pattern]]
         misfit = np.abs(rewards + self._future[states] - self._means[owners] - wanted + surplus)
         chosen = np.where(is_free, generator.integers(4, size=size), misfit.argmin(axis=0)), np.arange(size)
         return states[chosen], rewards[chosen]
@@ -157,10 +143,8 @@ class NewOutcomes:
         units = link.unit(pairs, link.period[owners])
         units = np.where(self._is_blank[units], owners, units)
         is_blank = self._is_blank[units]
-        first, last = (
-            np.where(is_blank, 0, offsets[units]),
-            np.where(is_blank, offsets[-1], offsets[units + 1]),
-        )
+        first = np.where(is_blank, 0, offsets[units])
+        last = np.where(is_blank, offsets[-1], offsets[units + 1])
         return generator.integers(first, last)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from expdesign.design.occupancy.model import EpisodeModel
 from expdesign.model import MDP, Counts, Policy
-from expdesign.model.outcomes import Outcomes
+from expdesign.model.posterior import sure_outcomes
 from expdesign.model.solving import policy_values
 from expdesign.support.arrays import Bools, Floats
 
@@ -189,8 +189,7 @@ class ReturnFloor:
 
     def _untried_to(self, place: int) -> MDP:
         counts, untried = self.counts, np.flatnonzero(self.counts.n == 0)
-        places, rewards = np.full(len(untried), place), np.full(len(untried), self._lowest_reward)
-        imagined = Outcomes.gather(len(counts.n), untried, places, rewards, 1.0)
+        imagined = sure_outcomes(counts.problem, untried, place, self._lowest_reward)
         return MDP(counts.problem, counts.outcomes.merged(imagined).normalised())
 
     def _baseline_values(self, mdp: MDP) -> Floats:
