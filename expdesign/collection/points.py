@@ -110,7 +110,6 @@ def _directions(digit: int) -> np.ndarray:
     from scipy.stats import qmc  # Slow to import, and only stratified draws need it.
 
     sequence = qmc.Sobol(len(FAMILIES) * RANKS * WIDTH, scramble=False)
-    point = sequence.fast_forward(2 ** (digit + 1) - 1).random(1)[
-        0
-    ]  # The Gray code of that index is 2^digit.
+    index = 2 ** (digit + 1) - 1  # Its Gray code is 2^digit.
+    point = sequence.fast_forward(index).random(1)[0]
     return (point * 2.0**_DIGITS).astype(np.uint64) << (64 - _DIGITS)

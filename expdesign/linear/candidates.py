@@ -30,8 +30,6 @@ def refuse_large(candidates: int, features: int) -> None:
 class Candidates(Tabular):
     """A row of features for each candidate, its cost, its samples in hand and, if known, its labels.
 
-    `floors` and `caps` are the fewest and the most samples of each, those in hand included.
-
     Attributes
     ----------
     features
@@ -43,7 +41,7 @@ class Candidates(Tabular):
     states, actions
         The labels of each candidate.
     floors, caps
-        The fewest and the most samples of each.
+        The fewest and the most samples of each, those in hand included.
     """
 
     features: Floats
@@ -63,8 +61,8 @@ class Candidates(Tabular):
             raise InputError(f"the features need a row for each candidate, not the shape {features.shape}")
         refuse_large(*features.shape)
         object.__setattr__(self, "features", features)
-        for field, name in (("costs", "the costs"), ("in_hand", "the samples in hand")):
-            object.__setattr__(self, field, self._each(getattr(self, field), name))
+        object.__setattr__(self, "costs", self._each(self.costs, "the costs"))
+        object.__setattr__(self, "in_hand", self._each(self.in_hand, "the samples in hand"))
         object.__setattr__(self, "floors", np.ceil(self._each(self.floors, "the floors")))
         object.__setattr__(self, "caps", np.floor(self._each(self.caps, "the caps")))
         self._require(np.isfinite(self.floors) & (self.floors >= 0), "the fewest samples must be 0 or more")
@@ -153,13 +151,8 @@ class Candidates(Tabular):
         rows = np.arange(len(self.features)) if rows is None else rows
         if self.states is None or self.actions is None:
             return pd.DataFrame({"candidate": rows})
-        columns = {"state": self.states, "action": self.actions}
-        return pd.DataFrame(
-            {
-                key: pd.Series([plain(labels[row]) for row in rows], dtype=object)
-                for key, labels in columns.items()
-            }
-        )
+        states, actions = ([plain(labels[row]) for row in rows] for labels in (self.states, self.actions))
+        return pd.DataFrame({"state": states, "action": actions}, dtype=object)
 
     def to_frame(self) -> pd.DataFrame:
         """The labels, ``cost, in_hand``, and a column for each feature.

@@ -96,12 +96,12 @@ def optimal_design(
     candidates
         A row of features for each candidate, in any units and of any rank. `Candidates` may have floors and
         caps, which the design keeps.
+    budget
+        What the new samples may cost.
     costs, in_hand
         c and n⁰: one number, or one for each candidate. By default those of `candidates`, else 1 and 0.
     tolerance
         The design's ``leverage`` is at most 1 + `tolerance` times its ``least_leverage``.
-    budget
-        What the new samples may cost.
 
     Returns
     -------

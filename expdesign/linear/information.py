@@ -10,7 +10,7 @@ from expdesign.support.arrays import Floats, Ints
 _RANK_TOLERANCE = 1e-12
 #: A sample adds a direction if this share of its length lies outside the span of the others.
 _INDEPENDENCE = 1e-8
-#: The most candidates, beyond the highest, that one round of a solver looks through for newcomers.
+#: The most candidates, beyond the highest, that `newcomers` looks through.
 _POOL = 2000
 
 
@@ -72,19 +72,20 @@ class Program(NamedTuple):
 
     def best_buys(self, gains: Floats) -> tuple[Ints, Floats]:
         """The sites and the money for each that maximise Σ gains·money: the best first, each to its cap."""
-        order = (
-            np.flatnonzero(self.caps)[np.argsort(-gains[self.caps > 0])]
-            if self.is_capped
-            else [gains.argmax()]
-        )
+        order = gains.argmax(keepdims=True)
+        if self.is_capped:
+            order = np.flatnonzero(self.caps)[np.argsort(-gains[self.caps > 0])]
         money = np.cumsum((self.caps * self.costs)[order])
         count = np.searchsorted(money, self.budget, side="right") + 1
-        return np.asarray(order)[:count], np.diff(np.minimum(money[:count], self.budget), prepend=0)
+        return order[:count], np.diff(np.minimum(money[:count], self.budget), prepend=0)
+
+    def root(self, design: Support) -> Floats:
+        """Rows R with RᵀR = M. M itself is never formed, since that would square the condition number."""
+        return np.vstack([self.prior, np.sqrt(design.amounts)[:, None] * self.points[design.sites]])
 
     def whitening(self, design: Support) -> Floats:
-        """A matrix W with W·Wᵀ = M⁻¹, so that the leverage of φ is ‖φ·W‖². M itself is never formed."""
-        rows = np.vstack([self.prior, np.sqrt(design.amounts)[:, None] * self.points[design.sites]])
-        return np.asarray(np.linalg.inv(triangular(rows)), dtype=np.float64)
+        """A matrix W with W·Wᵀ = M⁻¹, so that the leverage of φ is ‖φ·W‖²."""
+        return np.asarray(np.linalg.inv(triangular(self.root(design))), dtype=np.float64)
 
     def leverages(self, design: Support) -> Floats:
         """φᵀM⁻¹φ for every candidate."""
@@ -96,9 +97,9 @@ class Program(NamedTuple):
 
 
 def newcomers(whitened: Floats, scores: Floats, limit: float, members: Ints) -> Ints:
-    """Candidates whose score exceeds `limit`: the highest in the direction of each of `members`.
+    """Candidates for a working set: in the direction of each of its `members`, the highest above `limit`.
 
-    The highest overall would be neighbours on one peak, and a round would mend that peak alone.
+    The highest overall would be neighbours around one local maximum, and a round would lower that one alone.
     """
     above = np.flatnonzero(scores > limit)
     above = above[np.argsort(-scores[above])]
@@ -123,9 +124,8 @@ def spanning(points: Floats, known: Floats, penalties: Floats) -> Ints:
         outside = np.flatnonzero(distances > noise)
         if len(outside) == 0:
             break
-        pick = outside[
-            np.argmax(np.log(distances[outside]) - (penalties[outside] - penalties[outside].min()))
-        ]
+        excess = penalties[outside] - penalties[outside].min()  # Or a large one would swamp the distances.
+        pick = outside[np.argmax(np.log(distances[outside]) - excess)]
         rest -= np.outer(rest @ rest[pick], rest[pick] / distances[pick])
         chosen.append(pick)
     return np.array(chosen, np.int64)

@@ -13,10 +13,10 @@ from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.display import amount
 from expdesign.support.errors import InputError
 
-#: Sites whose whitened features have a cosine above one of these may merge. The boldest is tried first.
+#: Sites whose whitened features have a cosine above one of these may merge. The lowest is tried first.
 _COSINES = (0.98, 0.999, 1 - 1e-9)
-#: Powers of the cost against which a site's new direction is weighed. The last finds the cheapest basis.
-_THRIFT = (0.0, 1.0, 4.0, 16.0, 1e12)
+#: A basis is picked by (squared distance from the span)/cost^p, for each p in turn. The last is the cheapest.
+_COST_POWERS = (0.0, 1.0, 4.0, 16.0, 1e12)
 #: Sums of prices such as 0.1 may exceed the budget by this share through rounding.
 _ROUNDING = 4e-16
 #: At under three samples a site the rounded design is far from the optimum, so the rest of the budget may go
@@ -66,9 +66,8 @@ def _merged(program: Program, design: Support, cosine: float) -> Support:
 
 
 def _is_regular(program: Program, design: Support, merged: Support) -> bool:
-    """Whether `merged` keeps a fair part of the information of `design` in every direction."""
-    rows = np.vstack([program.prior, np.sqrt(merged.amounts)[:, None] * program.points[merged.sites]])
-    whitened = rows @ program.whitening(design)
+    """Whether `merged` keeps a tenth of the information of `design` in every direction."""
+    whitened = program.root(merged) @ program.whitening(design)
     return bool(np.linalg.eigvalsh(whitened.T @ whitened)[0] > 0.1)
 
 
@@ -90,8 +89,8 @@ def _basic(program: Program, design: Support) -> Support:
 
 def affordable_basis(program: Program) -> Ints:
     """Sites that complete the span of the data in hand, at one sample each within the budget."""
-    for thrift in _THRIFT:
-        basis = spanning(program.open_points, program.prior, thrift * np.log(program.costs))
+    for power in _COST_POWERS:
+        basis = spanning(program.open_points, program.prior, power * np.log(program.costs))
         cost = float(program.costs[basis].sum())
         if cost <= program.budget * (1 + _ROUNDING):
             return basis
@@ -110,6 +109,7 @@ def whole_counts(program: Program, design: Support, targets: Ints) -> Ints:
     if program.costs[basis].sum() > budget:
         basis = affordable_basis(program)
     counts = np.zeros(len(program.points))
+    # The first share keeps 4.9999999999 from becoming 4. The last always leaves the money for the basis.
     for share in (1 + 1e-9, 1 - 1e-12, max(1 - 1e-12 - program.costs[basis].sum() / budget, 0.0)):
         counts[design.sites] = np.minimum(np.floor(share * design.amounts), program.caps[design.sites])
         counts[basis] = np.maximum(counts[basis], 1)
@@ -134,10 +134,12 @@ def _topped_up(program: Program, design: Support, on_sale: Bools, budget: float)
         # The small term decides where nothing affordable bears on the worst candidate.
         falls = ((whitened @ whitened[leverages.argmax()]) ** 2 + 1e-9 * leverages**2) / (1 + leverages)
         site = np.argmax(np.where(prices <= left, falls / costs, -1.0))
+        # While much is left, buy about half of a site's even share of it at once.
         bought = max(left // (2 * np.count_nonzero(counts) * costs[site] + costs[site]), 1.0)
         bought = min(bought, caps[site] - counts[site])
         counts[site] += bought
         prices[site] = costs[site] if counts[site] < caps[site] else np.inf
+        # Sherman and Morrison's update of M⁻¹, in its square root.
         shrink = (1 - 1 / np.sqrt(1 + bought * leverages[site])) / leverages[site]
         whitened -= np.outer(whitened @ whitened[site], shrink * whitened[site])
     return counts

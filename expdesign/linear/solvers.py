@@ -22,8 +22,8 @@ from expdesign.support.errors import ExpdesignError
 from expdesign.support.limits import MAX_DESIGN_SITES, refuse_above
 
 _PLAIN_ROUNDS, _PLAIN_STEPS = 1000, 100_000
-#: The leverage is flat around a site, so 0.1% in leverage leaves the site 1% off. While a design has at most
-#: this many sites, this many rounds aim at a far smaller excess, which costs little.
+#: The leverage is flat around a site, so 0.1% in leverage leaves the site 1% off. So while a design has at
+#: most _FEW_SITES, its first _FINE_ROUNDS aim at _FINE times the tolerance, which costs little.
 _FEW_SITES, _FINE_ROUNDS, _FINE = 40, 20, 1e-3
 _ROUNDS, _NEWTON_STEPS = 200, 80
 #: After this many rounds the working sets only grow, so that they cannot cycle.

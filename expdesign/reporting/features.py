@@ -65,6 +65,13 @@ class DesignReport(Printable):
         return Screen([what, how_good, shown], [table(title, largest, most=_ROWS)])
 
 
+def _brief(state: Any) -> str:
+    """A state without the noise in the last digits of a grid's numbers."""
+    if isinstance(state, tuple):
+        return f"({', '.join(map(_brief, state))})"
+    return f"{state:.10g}" if isinstance(state, float) else str(state)
+
+
 @dataclass(frozen=True, eq=False)
 class FitReport(Reportable):
     """A `fit` of `task`: of the best policy or, if it `evaluates`, of one policy's values.
@@ -163,8 +170,8 @@ class FitReport(Reportable):
         """The policy or, on continuous states, the only one of a problem that has just its choices."""
         if isinstance(self.fit.policy, Policy):
             return self.fit.policy
-        choices = labels_as_text(self._fitted).drop_duplicates("state")
-        return Policy.random(Problem.from_pairs(list(choices.itertuples(index=False))))
+        choices = dict(zip(map(_brief, self._fitted["state"]), map(str, self._fitted["action"]), strict=True))
+        return Policy.random(Problem.from_pairs(list(choices.items())))
 
     def _evaluations(self) -> pd.DataFrame:
         return self.fit.to_frame().drop(columns=["cost"] if self.fit.cost == self.fit.calls else [])

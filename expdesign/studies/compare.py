@@ -91,6 +91,9 @@ def compare(
     """
     chosen, declared = _split(options)
     sources = _sources(DEFAULT_PROBLEMS if problems is None else problems, declared)
+    if chosen.saving_of == "regret":  # A subject may measure something else in its place.
+        first = next(iter(sources.values()))
+        chosen = dataclasses.replace(chosen, saving_of=getattr(first, "measure", "regret"))
     lineup = Lineup(chosen, any(isinstance(source, Simulator) for source in sources.values()))
     entries = _entries(lineup, sources, truth, replicates, data)
     _check_and_announce(lineup, entries, announce)

@@ -71,6 +71,11 @@ class FeatureTrials:
         return self.task.name
 
     @property
+    def measure(self) -> str:
+        """What savings are read on, unless `compare` is told otherwise."""
+        return "deviation" if self.evaluate else "regret"
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
         """Sentences for the report."""
         job = (
@@ -201,13 +206,11 @@ def compare_features(
     Returns
     -------
     Comparison
-        Savings are in the regret or, with ``evaluate``, in the deviation from each strategy's own
-        infinite-data fit.
+        Savings are in the regret or, with ``evaluate``, in the deviation.
     """
     given = listed(tasks.values() if isinstance(tasks, Mapping) else tasks)
     if not all(isinstance(task, FeatureTask) for task in given):
         raise InputError("compare_features takes tasks: build each with feature_task(source, features)")
     own = {field.name: options.pop(field.name) for field in fields(FeatureTrials) if field.name in options}
-    options.setdefault("saving_of", "deviation" if own.get("evaluate") else "regret")
     trials = [FeatureTrials(task, **own) for task in given]
     return compare(dict(zip(tasks, trials, strict=True)) if isinstance(tasks, Mapping) else trials, **options)

@@ -64,7 +64,10 @@ class Starts(NamedTuple):
 
     @classmethod
     def designed(cls, pool: Candidates, design: FeatureDesign) -> Starts:
-        """A site's rollouts start from any row like it: M is the same, and a cell is measured whole."""
+        """A site's rollouts start from any row with its features and cost.
+
+        That leaves the information matrix as it is, and measures a cell of an aggregation by all its states.
+        """
         groups = pool.twins
         planned = np.bincount(groups, design.samples).astype(np.int64)
         return cls(pool, groups, np.bincount(groups, design.shares).astype(np.float64), planned)
@@ -85,6 +88,7 @@ class Starts(NamedTuple):
         if self.planned is None:
             return rng.multinomial(rollouts, self.shares)
         due = self.shares * (so_far.sum() + rollouts) - np.bincount(self.groups, so_far)
+        # Systematic sampling rounds what is due to whole numbers with the right sum.
         running = np.cumsum(np.maximum(due, 0.0))
         ends = np.minimum(np.floor(running / running[-1] * rollouts + rng.random()), rollouts)
         return self.spread(np.diff(ends, prepend=0).astype(np.int64), rng)
@@ -198,16 +202,19 @@ class PolicyIteration(Loop[RolloutPlan | LogPlan, Returns | LoggedPairs]):
             self._require_room(later)
 
     def _plan(self, counts: Ints) -> RolloutPlan:
-        (pool, groups, _, planned), when = self._starts(), (len(self.fits) + 1, len(self._passes))
-        if planned is None:
-            # Starts that are drawn have a rollout or so each: on one scenario, no errors would cancel.
-            groups = 0 * groups
-        prices, earlier = (
-            self.task.prices(pool, self.horizon),
-            self._passes[-1].details if self._passes else (),
-        )
+        pool, groups, _, planned = self._starts()
         return RolloutPlan(
-            pool, counts, prices, self.policy, self.horizon, *when, self.draws, groups, earlier
+            pool=pool,
+            counts=counts,
+            prices=self.task.prices(pool, self.horizon),
+            policy=self.policy,
+            horizon=self.horizon,
+            iteration=len(self.fits) + 1,
+            number=len(self._passes),
+            draws=self.draws,
+            # Starts that are drawn have a rollout or so each: on one scenario, no errors would cancel.
+            groups=0 * groups if planned is None else groups,
+            earlier=self._passes[-1].details if self._passes else (),
         )
 
     @property

@@ -15,7 +15,8 @@ from expdesign.model import MDP, Counts, Policy
 from expdesign.sources import SourceOptions, load, read_log, read_policy, source_files
 from expdesign.studies.compare import compare
 from expdesign.studies.comparison import Comparison
-from expdesign.studies.lineup import Compared
+from expdesign.studies.feature_trials import compare_features
+from expdesign.studies.features import feature_task
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, is_file
 from expdesign.support.job_options import CompareOptions
@@ -132,8 +133,9 @@ class Study:
     def files(self) -> list[Path]:
         """The files that the study reads, which no output may replace."""
         settings = self.settings
-        named = [settings.suite, settings.behavior, settings.features, *settings.data.values()]
+        named = [settings.suite, settings.behavior, *settings.data.values()]
         own = [self.folder / name for name in named if name]
+        own += source_files(settings.features and _located(settings.features, self.folder))
         own += source_files([self._method(given)["strategy"] for given in self._methods().values()])
         return own + [path for entry, folder in self._entries().values() for path in entry.files(folder)]
 
@@ -161,8 +163,13 @@ class Study:
         options = self._options(models)
         if overrides and {"budgets", "per_pair"} & set(overrides):
             options |= {"budgets": None, "per_pair": None, "savings_at": None}
-        problems = {name: self._with_features(model) for name, model in models.items()}
-        result = compare(problems, jobs=jobs, progress=progress, **options | dict(overrides or {}))
+        options |= {"jobs": jobs, "progress": progress, **(overrides or {})}
+        if settings.features is None:
+            result = compare(models, **options)
+        else:
+            features = _located(settings.features, self.folder)
+            tasks = {name: feature_task(model, features) for name, model in models.items()}
+            result = compare_features(tasks, evaluate=settings.evaluate, **options)
         notes = [f"{name} was skipped: its file is absent." for name in self._entries() if name not in models]
         if settings.random_costs:
             low, high = sorted(settings.random_costs)
@@ -199,15 +206,6 @@ class Study:
         """The entry as a mapping, in which a user's ``file.py:function`` starts at the study's folder."""
         entry = given if isinstance(given, dict) else {"strategy": given}
         return entry | {"strategy": _located(str(entry.get("strategy")), self.folder)}
-
-    def _with_features(self, model: MDP | Simulator) -> Compared:
-        if (features := self.settings.features) is None:
-            return model
-        from expdesign.studies.feature_trials import FeatureTrials
-        from expdesign.studies.features import feature_task
-
-        task = feature_task(model, self.folder / features if is_file(self.folder / features) else features)
-        return FeatureTrials(task, evaluate=self.settings.evaluate)
 
     def _entries(self) -> dict[str, tuple[ProblemEntry, Path]]:
         """How to load each problem of the study, and the folder at which its paths start."""

@@ -127,6 +127,15 @@ def test_a_report_has_the_answer_and_keeps_labels_as_text(command):
     assert "<b>" not in page
 
 
+@pytest.mark.usefixtures("command")
+@pytest.mark.parametrize("options", ["", "--reward-range 0 1", "--reward-range 0 1 --evaluate random"])
+def test_the_short_answer_shows_the_fit_and_claims_no_guarantee(capsys, options):
+    assert main(f"run model.py:step {CONTINUOUS} --budget 2000 --seed 0 {options}".split()) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "How sure? These are estimates, with no guarantee." in text
+    assert ("states -1 to 0: action -1; states 0.00048828125 to 1: action 1." in text) != ("eval" in options)
+
+
 def test_compare_takes_several_features(command):
     features = "--features polynomial:1 --features aggregation:2"
     command(f"compare queue --discount 0.5 {features} --budgets 1e3,2e3 --replicates 2 --jobs 1 --output out")

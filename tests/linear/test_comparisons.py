@@ -1,5 +1,6 @@
 """Comparisons of the strategies for features."""
 
+import numpy as np
 import pytest
 
 import expdesign as xd
@@ -41,3 +42,32 @@ def test_continuous_states_are_judged_by_further_episodes():
     assert set(zip(runs["value"], runs["episode_return"], strict=True)) == {(1.75, 3)}
     with pytest.raises(xd.InputError, match="not a model"):
         xd.compare_features(task, budgets=[2000], evaluate=True)
+
+
+def test_an_evaluation_is_compared_on_its_deviation_however_it_is_asked_for(tmp_path):
+    (folder := tmp_path / "study").mkdir()
+    (folder / "phi.py").write_text("def line(state, action): return [1, state, action]")
+    (folder / "s.toml").write_text(
+        'problems = ["riverswim"]\ndiscount = 0.5\nfeatures = "phi.py:line"\nevaluate = true\n'
+        "budgets = [1000, 4000]\nreplicates = 2\nseed = 0"
+    )
+    study = xd.read_study(folder / "s.toml")
+    trials = xd.FeatureTrials(xd.feature_task("riverswim", "study/phi.py:line", discount=0.5), evaluate=True)
+    filed, direct = study.run(jobs=1), xd.compare(trials, budgets=[1000, 4000], replicates=2, jobs=1, rng=0)
+    assert filed.answer == direct.answer
+    assert "deviation" in filed.answer
+    assert folder / "phi.py" in study.files()
+
+
+def test_a_behaviour_policy_implies_its_strategy_and_is_not_passed_over_in_silence():
+    task, options = xd.feature_task("riverswim", "polynomial:1"), {"horizon": 5, "rng": 0}
+    assert xd.fit_policy(task, 2000, **options).strategy == "g-optimal"
+    assert xd.fit_policy(task, 2000, behavior=[1] * 6, **options).strategy == "behavior"
+    with pytest.warns(UserWarning, match="uniform does not follow"):
+        xd.fit_policy(task, 2000, strategy="uniform", behavior="random", **options)
+
+
+def test_without_features_g_optimal_is_the_design_for_one_feature_a_pair():
+    model = xd.load("riverswim").replace(costs=np.arange(1, 13))
+    one_hot = xd.optimal_design(np.eye(12), 780, costs=model.problem.costs)
+    assert xd.allocate(model, 780, strategy="g-optimal").samples.tolist() == one_hot.samples.tolist()
