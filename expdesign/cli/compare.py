@@ -28,7 +28,7 @@ from expdesign.cli.options import (
 from expdesign.cli.outputs import Outputs
 from expdesign.cli.strategies import read_behavior, strategy_file
 from expdesign.cli.terminal import Answer
-from expdesign.support.display import harmless
+from expdesign.support.display import harmless, paragraph
 from expdesign.support.errors import InputError
 from expdesign.support.job_options import REPLICATES, CompareOptions
 
@@ -134,8 +134,6 @@ def _comparison(
 
 
 def _announce(sentence: str) -> None:
-    from expdesign.reporting.screen import paragraph
-
     if sys.stderr is not None:
         sys.stderr.write(harmless(paragraph(sentence)) + "\n")
 

@@ -4,19 +4,15 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
+import expdesign as xd
 from expdesign.support.errors import InputError, whole
 from expdesign.support.flags import COMMAS, Checker, Flag, count, flags_of
 from expdesign.support.job_options import DELTA, DRAWS, SCHEDULER, STORE, Draws
 from expdesign.support.options import SourceOptions
-
-if TYPE_CHECKING:
-    from expdesign.collection import Simulator
-    from expdesign.model import MDP, Counts, Problem
-
 
 _Class = TypeVar("_Class", bound=type)
 #: The sections of a help page that the library's options name, by their titles.
@@ -77,7 +73,7 @@ def _assigned(assignments: Iterable[str], flag: str) -> dict[str, str]:
     return values
 
 
-def check_budget(budget: float | None, problem: "Problem", flag: str) -> None:
+def check_budget(budget: float | None, problem: "xd.Problem", flag: str) -> None:
     """Where there are no prices, a budget counts samples."""
     if budget is not None and (problem.costs == 1).all():
         whole(budget, f"without costs, {flag}")
@@ -96,10 +92,8 @@ def given_words(*groups: Any) -> list[str]:
     words: list[str] = []
     for group in groups:
         for field in dataclasses.fields(group):
-            flag, value = (
-                field.metadata.get("flag", "--" + field.name.replace("_", "-")),
-                getattr(group, field.name),
-            )
+            flag = field.metadata.get("flag", "--" + field.name.replace("_", "-"))
+            value = getattr(group, field.name)
             if isinstance(value, dict):
                 value = [f"{key}={text}" for key, text in value.items()]
             if value is not False and value != field.default:
@@ -150,7 +144,9 @@ class ProblemOptions(SourceOptions):
         """These options, with `logs` in hand as well."""
         return dataclasses.replace(self, data=[*(self.data or ()), *logs])
 
-    def load(self, source: str, *, nominal: bool = False) -> "tuple[MDP | Counts | Simulator, Counts]":
+    def load(
+        self, source: str, *, nominal: bool = False
+    ) -> "tuple[xd.MDP | xd.Counts | xd.Simulator, xd.Counts]":
         """The source, and all samples in hand: those of --data, and its own if it is a log.
 
         A `nominal` model lends the samples its pairs, but nothing that a guarantee rests on.
@@ -159,13 +155,11 @@ class ProblemOptions(SourceOptions):
 
         return load_with_data(self.resolve(source), self.data or [], self.declared, nominal=nominal)
 
-    def resolve(self, source: str) -> "str | MDP | Simulator":
+    def resolve(self, source: str) -> "str | xd.MDP | xd.Simulator":
         """`source`, or its one problem if it is a study."""
         if not is_study(source):
             return source
-        from expdesign.studies.study_file import read_study
-
-        problems = read_study(source).problems()
+        problems = xd.read_study(source).problems()
         if len(problems) != 1:
             raise InputError(f"{source} has {len(problems)} problems: only compare takes more than one")
         return problems[0]
@@ -178,9 +172,7 @@ class ProblemOptions(SourceOptions):
         for source in filter(None, sources):
             files += [source, *source_files(source)]
             if is_study(source):
-                from expdesign.studies.study_file import read_study
-
-                files += read_study(source).files()
+                files += xd.read_study(source).files()
         return files
 
 

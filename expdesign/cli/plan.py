@@ -28,7 +28,6 @@ from expdesign.support.flags import amount
 from expdesign.support.job_options import BUDGET, DRAWS, EPSILON, Draws
 
 if TYPE_CHECKING:
-    from expdesign.model.scenarios import Draws
     from expdesign.reporting.screen import Screen
 
 
@@ -130,7 +129,7 @@ def plan(
     return Answer(report.to_dict, screen, [outputs.written, steps])
 
 
-def _draws(aim: AimOptions, counts: "xd.Counts", *, can_draw: bool) -> "Draws | None":
+def _draws(aim: AimOptions, counts: "xd.Counts", *, can_draw: bool) -> Draws | None:
     """The draws of the plan. None is those of the data, but only ``collect`` can follow stratified ones."""
     from expdesign.model.scenarios import checked_draws
 

@@ -17,7 +17,7 @@ from expdesign.bounds import Assessment
 from expdesign.bounds.layout import lists_every_pair
 from expdesign.model import Problem
 from expdesign.reporting.policies import PolicyView
-from expdesign.reporting.screen import WRITES_ALL, Block, Screen, bullets, paragraph, table
+from expdesign.reporting.screen import WRITES_ALL, Block, Screen, bullets, table
 from expdesign.support.display import (
     DIGITS,
     WIDTH,
@@ -27,6 +27,7 @@ from expdesign.support.display import (
     confidence,
     counted,
     digits_to_show,
+    paragraph,
     rounded,
     rounded_up,
 )

@@ -13,10 +13,10 @@ import pandas as pd
 from expdesign.design.budgets import KINDS, BudgetAnswer, BudgetFigures
 from expdesign.reporting.charts import Chart, plot_curves
 from expdesign.reporting.pages import Page, Reportable, provenance
-from expdesign.reporting.screen import Block, Screen, bullets, paragraph, whole_table
+from expdesign.reporting.screen import Block, Screen, bullets, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import significant
-from expdesign.support.display import Note, amount, confidence, rounded_up
+from expdesign.support.display import Note, amount, confidence, paragraph, rounded_up
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

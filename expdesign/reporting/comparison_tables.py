@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS, Findings
-from expdesign.reporting.screen import Screen, bullets, paragraph, whole_table
+from expdesign.reporting.screen import Screen, bullets, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import COMPANIONS
+from expdesign.support.display import paragraph
 
 TABLES = ("problems", "regret", "measures", "bounds", "samples", "savings")
 

@@ -23,10 +23,10 @@ from expdesign.reporting.charts import (
 )
 from expdesign.reporting.pages import Page, Reportable, provenance
 from expdesign.reporting.policies import runs
-from expdesign.reporting.screen import Screen, bullets, fields, paragraph, table_forms, whole_table
+from expdesign.reporting.screen import Screen, bullets, fields, table_forms, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.support.arrays import Ints
-from expdesign.support.display import amount, at_a_cost, digits_to_show, rounded
+from expdesign.support.display import amount, at_a_cost, digits_to_show, paragraph, rounded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,9 +7,9 @@ import pandas as pd
 
 from expdesign.model import Counts
 from expdesign.reporting.information import belief_table
-from expdesign.reporting.screen import Screen, bullets, fields, paragraph, table, whole_table
+from expdesign.reporting.screen import Screen, bullets, fields, table, whole_table
 from expdesign.sources.labels import some
-from expdesign.support.display import counted
+from expdesign.support.display import counted, paragraph
 
 #: What `Inspection.to_dict` gives.
 Facts = Mapping[str, Any]

@@ -6,9 +6,9 @@ from typing import Any
 
 from expdesign.design import Plan, Strategy
 from expdesign.model import Counts
-from expdesign.reporting.screen import WRITES_ALL, Block, Screen, bullets, paragraph, table, table_forms
+from expdesign.reporting.screen import WRITES_ALL, Block, Screen, bullets, table, table_forms
 from expdesign.reporting.text import records
-from expdesign.support.display import at_a_cost, counted
+from expdesign.support.display import at_a_cost, counted, paragraph
 
 _HOW_TO_DRAW = {
     "common": "The plan's file has a row for each call: seed your program with its seed, and copy the "

@@ -15,9 +15,9 @@ from expdesign.model import MDP, Counts, Estimator, Policy, estimate
 from expdesign.reporting import Page, Reportable, runs
 from expdesign.reporting.answers import Answers
 from expdesign.reporting.heat_map import plot_samples
-from expdesign.reporting.screen import Screen, paragraph
+from expdesign.reporting.screen import Screen
 from expdesign.studies.certificate import Certificate, certify
-from expdesign.support.display import Tabular, amount, counted
+from expdesign.support.display import Tabular, amount, counted, paragraph
 from expdesign.support.progress import muted, tracked
 from expdesign.support.streams import Stream
 

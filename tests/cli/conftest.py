@@ -1,6 +1,7 @@
 """Ways to run commands, in an empty folder."""
 
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -41,6 +42,12 @@ class Done(NamedTuple):
         """The output with its line breaks taken out."""
         return " ".join(self.out.split())
 
+    @property
+    def suggested(self):
+        """The commands that the answer prints."""
+        lines = self.out.replace("\\\n", "").splitlines()
+        return [shlex.split(line)[1:] for line in lines if line.startswith("  expdesign ")]
+
 
 class Commands:
     """Runs commands in this process. A text is split at spaces; a path or a list is taken as it is."""
@@ -67,6 +74,11 @@ class Commands:
         done = self(*parts, status=2)
         assert done.out == ""
         return done.err
+
+    @property
+    def calls(self):
+        """How often the simulator in the folder has been called."""
+        return Path("calls.txt").stat().st_size if Path("calls.txt").exists() else 0
 
     def start(self, *parts, **options):
         """The command as a process of its own."""

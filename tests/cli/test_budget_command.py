@@ -1,7 +1,6 @@
 """``expdesign budget``."""
 
 import math
-import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -9,10 +8,6 @@ import pandas as pd
 import expdesign as xd
 
 QUICK = "--effort 0.02 --jobs 1"
-
-
-def calls():
-    return Path("calls.txt").stat().st_size
 
 
 def test_a_model_gives_three_answers_and_its_files(cli):
@@ -37,9 +32,8 @@ def test_sizes_alone_give_the_worst_case(cli):
 def test_a_simulator_is_not_called_without_a_pilot_and_the_next_command_works(cli, machine):
     done = cli("budget", machine, "--epsilon 0.5")
     assert not Path("calls.txt").exists()
-    command = done.out.split("  expdesign ")[1].split("\n\n")[0].replace("\\\n", "")
-    found = cli.json(shlex.split(command), QUICK)
-    assert calls() == found["in_hand"] == xd.read_log(found["samples_file"]).samples == 200
+    found = cli.json(done.suggested[0], QUICK)
+    assert cli.calls == found["in_hand"] == xd.read_log(found["samples_file"]).samples == 200
     assert found["basis"] == "pilot" and found["certifiable"]["uniform"] > 0
 
 
@@ -47,7 +41,7 @@ def test_a_stored_pilot_is_paid_for_once(cli, machine):
     first, again = (
         cli.json("budget", machine, "--budget 1e3 --pilot 100 --store run.db", QUICK) for _ in "12"
     )
-    assert calls() == 100 and first == again
+    assert cli.calls == 100 and first == again
 
 
 def test_a_failed_forecast_leaves_the_pilot(cli, machine, monkeypatch):

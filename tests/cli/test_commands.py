@@ -1,6 +1,5 @@
 """Each command does its job, and they work together through files."""
 
-import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -12,16 +11,6 @@ from expdesign.support.files import write_table
 
 RIVER = "--discount 0.95 --reward-range 0 1e4 --closed --start 0"
 LOG = "state,action,reward,next_state,count\n"
-
-
-def calls():
-    return Path("calls.txt").stat().st_size if Path("calls.txt").exists() else 0
-
-
-def suggested(text):
-    """The commands that an answer prints."""
-    lines = text.replace("\\\n", "").splitlines()
-    return [shlex.split(line)[1:] for line in lines if line.startswith("  expdesign ")]
 
 
 def policy_file(name, action):
@@ -54,15 +43,15 @@ def test_inspect_reports_coverage(cli):
 
 def test_the_printed_commands_carry_the_loop(cli, machine):
     done = cli("plan", machine, "--budget 100 --output plan.csv")
-    assert "even pilot" in done.words and calls() == 0
+    assert "even pilot" in done.words and cli.calls == 0
     assert pd.read_csv("plan.csv")["samples"].tolist() == [25] * 4
     for _ in range(2):
-        draw, again = suggested(done.out)
+        draw, again = done.suggested
         cli(draw)
         done = cli(again)
     assert "from the 200 samples in hand" in done.words
     facts = cli.json("certify samples.csv samples-2.csv", machine.removeprefix("machine.py:step"))
-    assert (facts["samples"], calls(), facts["certified"]) == (200, 200, None)
+    assert (facts["samples"], cli.calls, facts["certified"]) == (200, 200, None)
     assert facts["policy"] == {"new": "use", "worn": "repair"}
     assert "batch" in cli.refuses("plan", machine, "--budget 9 --data samples.csv --data samples.csv")
 
@@ -162,7 +151,7 @@ def test_behaviour_from_a_file_and_a_strategy_of_ones_own(cli):
 )
 def test_outputs_are_checked_before_a_sample_is_paid_for(cli, machine, options, cause):
     assert cause in cli.refuses("run", machine, "--budget 20", options)
-    assert calls() == 0
+    assert cli.calls == 0
 
 
 @pytest.mark.parametrize(
@@ -176,12 +165,12 @@ def test_outputs_are_checked_before_a_sample_is_paid_for(cli, machine, options, 
 )
 def test_what_a_run_needs_is_asked_for_before_a_sample_is_paid_for(cli, machine, options, cause):
     assert cause in cli.refuses("run machine.py:step --actions actions.csv", options)
-    assert calls() == 0
+    assert cli.calls == 0
 
 
 def test_paid_samples_are_kept_by_default(cli, machine):
     path = cli.json("run", machine, "--budget 60")["samples_file"]
-    assert cli.json("inspect", path)["samples"] == calls() == 60
+    assert cli.json("inspect", path)["samples"] == cli.calls == 60
     cli(f"run {machine} --store stratified.db --budget 40")
     assert "and no --epsilon" in cli.refuses(
         f"run {machine} --store stratified.db --budget 60 --epsilon 0.01"
@@ -260,7 +249,6 @@ def test_a_study_file_is_a_source(cli):
         ("compare riverswim --strategies uniform --behavior random", "nothing would follow"),
         ("run riverswim --budget 9 --samples log.xls", "writes no .xls"),
         ("run riverswim --budget 9 --report page.pdf", "in .html"),
-        ("run riverswim --budget -9", "error: --budget must be at least 0"),
     ],
 )
 def test_an_option_that_would_not_be_obeyed_is_refused(cli, command, cause):
@@ -272,7 +260,7 @@ def test_plan_says_what_it_did_not_use_and_what_is_not_needed(cli):
     for option in ("--prior", "--policy left.csv"):
         with pytest.warns(UserWarning, match="changes nothing"):
             assert "guess" not in cli("plan riverswim --budget 24 --strategy uniform", option).words
-    assert "--delta" in suggested(cli("plan riverswim --budget 24 --epsilon 9 --delta 0.01").out)[-1]
+    assert "--delta" in cli("plan riverswim --budget 24 --epsilon 9 --delta 0.01").suggested[-1]
     assert "oracle" in cli("plan riverswim --budget 24 --behavior egreedy:0.1").words
     Path("log.csv").write_text(LOG + "a,x,1,a,9000\na,y,1,a,900\n")
     command = "plan log.csv --closed --discount 0.5 --reward-range 0 1 --budget 5 --epsilon"
@@ -303,7 +291,7 @@ def test_a_refused_store_gives_advice_that_works(cli, machine):
     cli(command, "40 --draws common")
     assert "repeat the command" not in cli.refuses(command, "20")
     assert "--strategy variance-weighted" in cli.refuses(command, "60 --epsilon 0.01")
-    assert cli.json(command, "60 --epsilon 0.01 --strategy variance-weighted")["samples"] == calls() == 60
+    assert cli.json(command, "60 --epsilon 0.01 --strategy variance-weighted")["samples"] == cli.calls == 60
 
 
 def test_paid_rollouts_replace_no_file_and_outlast_a_failed_write(cli, monkeypatch):

@@ -20,7 +20,6 @@ from expdesign.cli.app import COMMANDS
 from expdesign.cli.options import SOURCES
 from expdesign.cli.progress import showing_progress
 from expdesign.cli.terminal import command_line
-from expdesign.reporting.screen import whole_table
 from expdesign.support.progress import report
 
 NAMES = [command.__name__ for command in COMMANDS]
@@ -92,7 +91,7 @@ def test_help_names_every_problem():
         ("run riverswim --bugdet 10", "--budget?"),
         ("run riverswim --budget ten", "--budget must be a finite number"),
         ("run riverswim --budget nan", "--budget must be a finite number"),
-        ("run riverswim --budget -5", "--budget must be at least 0"),
+        ("run riverswim --budget -5", "error: --budget must be at least 0"),
         ("run riverswim --budget 2.7", "whole number"),
         ("plan riverswim --budget 100.5", "whole number"),
         ("compare riverswim --budgets 100.5", "whole number"),
@@ -151,21 +150,6 @@ def test_labels_stay_text(cli):
         assert "[bold]a[/b]" in out and "\x1b" not in out
     assert cli.json("certify", options)["policy"] == {"[bold]a[/b]": "\x1b[2Jgo"}
     assert "[/red]" in cli.refuses("certify", options, "--start [/red]")
-
-
-def test_a_wide_table_fits_and_keeps_every_cell():
-    import pandas as pd
-
-    from expdesign.reporting import Table
-
-    frame = pd.DataFrame({"problem": ["p" * 30] * 4, "strategy": [*"aabb"], "budget": [1, 2, 3, 4]})
-    for k in range(6):
-        values = (1 + k + frame["budget"] * 7) * 1e-5
-        frame = frame.assign(**{f"m{k}": values, f"m{k}_low": values / 3, f"m{k}_high": values * 7})
-    table = Table("", "Wide", frame)
-    text = whole_table(table)
-    assert max(map(len, text.splitlines())) <= 80 < len(table.to_text().splitlines()[1])
-    assert all(part in text for row in table.cells[1:] for cell in row for part in cell.split(" ", 1))
 
 
 def test_progress_waits_then_goes_to_standard_error(monkeypatch, capsys):
@@ -240,9 +224,7 @@ def test_an_interrupted_run_says_where_its_samples_are(cli, machine, stop):
     process = cli.start(
         "run", machine, "--budget 1e8", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
-    while process.poll() is None and not (
-        Path("calls.txt").exists() and Path("calls.txt").stat().st_size > 50
-    ):
+    while process.poll() is None and cli.calls <= 50:
         time.sleep(0.02)
     process.send_signal(stop)
     out, err = process.communicate()

@@ -59,7 +59,7 @@ def test_a_run_calls_the_sampler_once_for_each_observation_and_resumes(cli, monk
     assert "the parameter 'mild_" in cli(*command, status=1).err
     monkeypatch.delenv("FAIL")
     facts = cli.json(*command, "--report page.html")
-    assert Path("calls.txt").stat().st_size == facts["samples"] + 1
+    assert cli.calls == facts["samples"] + 1
     assert facts["draws"] == "independent" and "true_regret" not in facts
     cli("export run.db --output seen.csv")
     for source in (["run.db"], [*MODEL, "--data", "seen.csv"]):

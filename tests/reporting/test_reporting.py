@@ -79,6 +79,17 @@ def test_a_value_shares_its_cell_with_its_limit_and_interval():
     assert pivoted.cells == [["who", "1,000", "20,000"], ["a", *cells[:2]], ["b", "0", ""]]
 
 
+def test_a_wide_table_fits_and_keeps_every_cell():
+    frame = pd.DataFrame({"problem": ["p" * 30] * 4, "strategy": [*"aabb"], "budget": [1, 2, 3, 4]})
+    for k in range(6):
+        values = (1 + k + frame["budget"] * 7) * 1e-5
+        frame = frame.assign(**{f"m{k}": values, f"m{k}_low": values / 3, f"m{k}_high": values * 7})
+    table = Table("", "Wide", frame)
+    text = table.to_text(80)
+    assert max(map(len, text.splitlines())) <= 80 < len(table.to_text().splitlines()[1])
+    assert all(part in text for row in table.cells[1:] for cell in row for part in cell.split(" ", 1))
+
+
 def test_labels_stay_text_in_markdown():
     table = labelled_table()
     rendered = MarkdownIt().enable(["table", "strikethrough"]).render(table.to_markdown())
