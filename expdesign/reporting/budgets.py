@@ -13,7 +13,7 @@ import pandas as pd
 from expdesign.design.budgets import KINDS, BudgetAnswer, BudgetFigures
 from expdesign.reporting.charts import Chart, plot_curves
 from expdesign.reporting.pages import Page, Reportable, provenance
-from expdesign.reporting.screen import Block, Screen, bullets, whole_table
+from expdesign.reporting.screen import Block, Screen, bullets, contradictions, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import significant
 from expdesign.support.display import Note, amount, confidence, paragraph, rounded_up
@@ -153,8 +153,14 @@ class BudgetPlan(BudgetFigures, Reportable):
         parts: list[Table | Chart | str] = [*tables[:1], *_explanations(self)]
         parts += [*charts, *tables[1:]] if len(tables) > 1 else []
         title = "A budget" if self.data is None else f"A budget for {self.data.problem.name}"
+        warnings = contradictions(self.data.violations if self.data else ())
         return Page(
-            title, _headline(self), parts, assumptions=_assumptions(self), facts=provenance(self.seed)
+            title,
+            _headline(self),
+            parts,
+            warnings=warnings,
+            assumptions=_assumptions(self),
+            facts=provenance(self.seed),
         )
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ from expdesign.reporting.charts import (
 )
 from expdesign.reporting.pages import Page, Reportable, provenance
 from expdesign.reporting.policies import runs
-from expdesign.reporting.screen import Screen, bullets, fields, table_forms, whole_table
+from expdesign.reporting.screen import Screen, bullets, contradictions, fields, table_forms, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.support.arrays import Ints
 from expdesign.support.display import amount, at_a_cost, digits_to_show, paragraph, rounded
@@ -326,6 +326,7 @@ class ValueOfInformation(Valuation, Reportable):
             f"The value of information for {self.counts.problem.name}",
             self.headline(),
             [*charts, self.figures(), *self._tables()],
+            warnings=contradictions(self.counts.violations),
             assumptions=self.assumptions(),
             facts=provenance(self.seed, Draws=f"{self.draws:,}"),
         )

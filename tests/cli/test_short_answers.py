@@ -108,5 +108,7 @@ def test_a_confounded_log_is_said_first_and_recommends_no_change(cli, examples):
     assert words.startswith("No guarantee can be given. In hidden_severity.csv") and "Keep the base" in words
     assert facts["likely_improvement_interval"][0] > 0
     assert (facts["evidence"], facts["recommended"]) == ("none", "baseline")
-    assert cli(f"value {CONFOUNDED} --effort 0.02").out.startswith("No guarantee can be given.")
+    for job in ("value --effort 0.02", "budget --epsilon 0.1 --effort 0.01 --jobs 1"):
+        assert cli(job, CONFOUNDED, "--report page.html").out.startswith("No guarantee can be given.")
+        assert '<p class="warning">No guarantee can be given.' in Path("page.html").read_text("utf-8")
     assert cli.json(command, "--assume-markov")["evidence"] != "none"
