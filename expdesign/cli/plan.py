@@ -58,13 +58,14 @@ def plan(
     common: CommonOptions = CommonOptions(),
 ) -> Answer:
     """Say where to spend a budget next, given the samples in hand."""
-    from expdesign.reporting.features import DesignReport
     from expdesign.reporting.plans import PlanReport
-    from expdesign.sources.features import write_design
 
     inputs = [*problem.files(source), *(states for states, _ in aim.group_budget or ()), *design.files()]
     outputs = Outputs([*inputs, *linear.files()], output=output)
     if linear.given:
+        from expdesign.reporting.features import DesignReport
+        from expdesign.sources.features import write_design
+
         refuse_unused([aim, design], {"--prior": prior}, but=["--budget"])
         candidates, held = linear.candidates(source, problem)
         sites = DesignReport(xd.optimal_design(candidates, aim.budget), is_written=output is not None)

@@ -19,10 +19,10 @@ from expdesign.sources.features import Features, pair_candidates
 from expdesign.sources.rollouts import FeatureSource
 from expdesign.sources.tasks import FeatureTask, TabularTask
 from expdesign.studies.policy_iteration import PolicyIteration
-from expdesign.support.display import Progress, silent
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath
 from expdesign.support.options import SourceOptions, TableSource, combine
+from expdesign.support.progress import Progress, reporting_to
 from expdesign.support.streams import Seed
 
 ITERATIONS = 5
@@ -113,7 +113,7 @@ def fit_policy(
     rescue: bool = True,
     keep: Callable[[PolicyFit], object] | None = None,
     rng: Seed = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> PolicyFit:
     """Roll out a policy, fit its returns by least squares, take the greedy policy, and repeat.
 
@@ -166,7 +166,7 @@ def fit_policy(
     """
     chosen = feature_strategy(strategy, has_behavior=behavior is not None)
     loop = PolicyIteration(task, budget, policy, iterations, chosen, horizon, behavior, draws)
-    with Collector(
+    collector = Collector(
         FeatureSource(task, {"first policy": loop.policy, "behaviour": loop.behavior}),
         rng=rng,
         jobs=jobs,
@@ -174,8 +174,8 @@ def fit_policy(
         store=store,
         rescue=rescue,
         identity={"strategy": chosen.name, "horizon": loop.horizon},
-        progress=progress,
-    ) as collector:
+    )
+    with collector, reporting_to(progress):
         if not collector.stored_records():
             with users_folder():
                 task.check()
