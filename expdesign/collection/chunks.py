@@ -18,8 +18,9 @@ import numpy as np
 from expdesign.collection.findings import trace
 from expdesign.collection.functions import FunctionSimulator
 from expdesign.collection.loading import users_folder
-from expdesign.collection.seeding import Scenarios, addressed, reseed, sequence_stream
+from expdesign.collection.seeding import Scenarios, addressed, sequence_stream
 from expdesign.collection.simulators import BadReturnError, Simulator
+from expdesign.collection.strays import Strays, reseed
 from expdesign.collection.watching import FixedSeedError
 from expdesign.model import Outcomes
 from expdesign.model.scenarios import Coupling
@@ -175,7 +176,7 @@ class CallOrder(Order):
             try:
                 with simulator.watch.turn(), users_folder():
                     if start == task.start:
-                        reseed(simulator.strays, self.stream.child("strays", start))
+                        reseed(simulator.strays.generators, self.stream.child("strays", start))
                     began = clock()
                     deadline = began + CHUNK_SECONDS
                     for call in calls:
@@ -230,7 +231,7 @@ class Samples(CallOrder):
         details = {"draws": self.coupling.draws, "sequence": self.coupling.sequence}
         return len(units), as_rows(units, states, rewards + 0.0, 1, scenarios), details
 
-    def _scenarios(self, strays: list[Any]) -> Scenarios:
+    def _scenarios(self, strays: Strays | None = None) -> Scenarios:
         assert self.coupling is not None
         return Scenarios(sequence_stream(self.coupling.sequence), self.coupling.draws, strays)
 
@@ -272,12 +273,12 @@ class Samples(CallOrder):
     def _batched(self, simulator: FunctionSimulator, start: int, stop: int, size: int) -> Iterator[Call]:
         """A call always covers the same positions: one that failed halfway is made again whole."""
         ends, stream = np.cumsum(self.samples), self.stream.child("batches of", size)
-        generator_at, scenarios = addressed(stream, simulator.strays), self.coupling and self._scenarios([])
+        generator_at, scenarios = addressed(stream, simulator.strays), self.coupling and self._scenarios()
         for first, last in self._spans(start, stop, size):
             units, rng, good = ends.searchsorted(np.arange(first, last), "right"), generator_at(first), 0
             if self.coupling and scenarios:
                 rng = scenarios.by_row(self.coupling.calls(self.samples, first, last)[1], rng)
-                reseed(simulator.strays, stream.child("strays", first))
+                reseed(simulator.strays.generators, stream.child("strays", first))
             try:
                 for states, rewards in simulator.draw_many(units, rng):
                     good = len(states)

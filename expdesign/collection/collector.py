@@ -14,7 +14,6 @@ from expdesign.collection.chunks import Chunk, Order, Task
 from expdesign.collection.ledger import Ledger
 from expdesign.collection.pairs import PairSource
 from expdesign.collection.records import UnwritableError
-from expdesign.collection.seeding import restoring
 from expdesign.collection.simulators import Simulator
 from expdesign.collection.store import (
     Store,
@@ -25,6 +24,7 @@ from expdesign.collection.store import (
     stored_stream,
     way_out,
 )
+from expdesign.collection.strays import restoring
 from expdesign.collection.watching import FixedSeedError
 from expdesign.collection.workers import Pool, Watchdog, worker_count
 from expdesign.design.plans import BasePlan, Plan

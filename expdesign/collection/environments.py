@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from expdesign.collection.inversion import ScenarioGenerator
-from expdesign.collection.seeding import stray_generators
 from expdesign.collection.simulators import BadReturnError, Simulator, plain, without_addresses
+from expdesign.collection.strays import Strays, stray_generators
 from expdesign.model import Label
 from expdesign.support.errors import InputError
 
@@ -72,7 +72,7 @@ class GymSimulator(Simulator):
         return str(self.env)  # Names the wrappers.
 
     @cached_property
-    def strays(self) -> list[Any]:
+    def strays(self) -> Strays:
         return stray_generators(self.env)  # With its wrappers.
 
     @property

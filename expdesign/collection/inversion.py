@@ -198,6 +198,11 @@ class ScenarioGenerator(np.random.Generator):
         """Whether this is a batched call that has taken numbers from its rows' scenarios."""
         return isinstance(self._scenario, Batch) and bool(self._scenario.used)
 
+    @property
+    def has_drawn(self) -> bool:
+        """Whether the call has taken numbers from a scenario."""
+        return self.has_drawn_by_row or bool(self._scenario.left)
+
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         """Each count in turn is binomial, given those before it."""
         drawn = super().multinomial(n, pvals, size)

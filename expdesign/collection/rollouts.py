@@ -15,8 +15,9 @@ import numpy as np
 from expdesign.collection.chunks import Call, CallOrder, Chunk, Task, as_rows, failed
 from expdesign.collection.functions import own_code
 from expdesign.collection.records import UnwritableError, state_record
-from expdesign.collection.seeding import Scenarios, addressed, stray_generators
+from expdesign.collection.seeding import Scenarios, addressed
 from expdesign.collection.simulators import BadReturnError
+from expdesign.collection.strays import Strays, stray_generators
 from expdesign.collection.watching import FixedSeedError, Watch
 from expdesign.design.plans import exact_prices
 from expdesign.model.scenarios import Draws
@@ -52,7 +53,7 @@ class Walker:
     can_pause: ClassVar[bool] = True
 
     @cached_property
-    def strays(self) -> list[Any]:
+    def strays(self) -> Strays:
         """The generators that the user's code might draw from in the place of its `rng`."""
         return stray_generators(*map(own_code, self.code))
 

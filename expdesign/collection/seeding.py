@@ -1,40 +1,26 @@
-"""The random numbers of a simulator's calls."""
+"""The random numbers of a simulator's calls. Each call has an address, which alone decides them."""
 
-import dis
-import gc
+import ctypes
+import functools
 import random
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
+from numpy.random.mtrand import set_bit_generator
 
 from expdesign.collection.inversion import Batch, Scenario, ScenarioGenerator
-from expdesign.collection.points import Points
-from expdesign.collection.twisters import GlobalGenerators
+from expdesign.collection.points import BLOCK, WIDTH, Points
+from expdesign.collection.strays import PYTHON_GLOBAL, Strays, reseed
 from expdesign.model.scenarios import Draws
 from expdesign.support.arrays import Ints
+from expdesign.support.errors import ExpdesignError
 from expdesign.support.streams import Stream
 
 #: The steps of a rollout that get coordinates of its scenario. Later ones get a stream that is common to it.
 _STRATIFIED_STEPS = 16
-#: The search for a simulator's own generators follows this many references, and skips larger containers.
-_SEARCH_DEPTH, _SEARCH_WIDTH = 8, 1000
-_SEARCH_OBJECTS = 20_000
-#: It does not go through the code of these, which keep no generators but the global ones.
-_LIBRARIES = {
-    *sys.stdlib_module_names,
-    "expdesign",
-    "gymnasium",
-    "numba",
-    "numpy",
-    "pandas",
-    "scipy",
-    "torch",
-}
+#: The words of a Mersenne Twister's state.
+_WORDS = 624
 
 
 class _CallBits(np.random.Philox):
@@ -64,43 +50,35 @@ class _CallBits(np.random.Philox):
         return bits.advance(jumps << 192)
 
 
-def _positioned(stream: Stream) -> tuple[_CallBits, Callable[[int], None]]:
-    """The bits of `stream`, and a function that moves them to a call in a fraction of a microsecond."""
+def _movable(
+    stream: Stream, strays: Strays | None, points: Points | None, generator_of: Callable[[_CallBits], Any]
+) -> Callable[[int], np.random.Generator]:
+    """A function that moves one generator to an address in a fraction of a microsecond, and returns it.
+
+    It also sets the generators that the simulator holds and, if there are `points` for them, the global ones.
+    """
     bits, counter = _CallBits(key=int(stream.key, 16)), [0, 0, 0, 0]
     state: Any = {**bits.state, "buffer": [0, 0, 0, 0]}  # Lists are read faster than arrays.
     state["state"] = {"counter": counter, "key": state["state"]["key"].tolist()}
+    generator: np.random.Generator = generator_of(bits)
+    held, shared = strays and strays.holds, points and _GlobalGenerators(stream.child("globals"), points)
 
-    def move(position: int) -> None:
-        counter[2] = position
+    def generator_at(address: int) -> np.random.Generator:
+        counter[2] = address
         bits.state, bits._seeds = state, None
-
-    return bits, move
-
-
-def addressed(stream: Stream, strays: Sequence[Any] = ()) -> Callable[[int], np.random.Generator]:
-    """A function that gives the generator of the call at a position, whatever chunk the call falls in.
-
-    It also sets those of `strays` that the simulator holds, and the global ones where its code names them.
-    """
-    bits, move = _positioned(stream)
-    generator, held = np.random.Generator(bits), _held(strays)
-    named = None
-    if isinstance(strays, Strays) and strays.names_globals:
-        named = GlobalGenerators(stream.child("globals"), Points(stream.child("points"), False))
-
-    def generator_at(position: int) -> np.random.Generator:
-        move(position)
-        if named is not None:
-            named.set(position)
+        if shared:
+            shared.set(address)
         if held:
-            reseed(held, stream.child("held", position))
+            reseed(held, stream.child("held", address))
         return generator
 
     return generator_at
 
 
-def _held(strays: Sequence[Any]) -> list[Any]:
-    return [each for each in strays if each is not random and each is not np.random]
+def addressed(stream: Stream, strays: Strays | None = None) -> Callable[[int], np.random.Generator]:
+    """A function that gives the generator of the independent call at a position, whatever its chunk."""
+    points = Points(stream.child("points"), False) if strays and strays.names_globals else None
+    return _movable(stream, strays, points, np.random.Generator)
 
 
 class Scenarios:
@@ -113,44 +91,30 @@ class Scenarios:
     draws
         ``"stratified"`` for the points of a scrambled Sobol sequence, ``"common"`` for independent ones.
     strays
-        The generators that a simulator may use in the place of its `rng`, from `stray_generators`. They are
-        set for each call too, so use them under `restoring`.
+        They and the global generators are set for each call too, so use this under `restoring`.
     length
         The most steps, where a scenario is a whole rollout. Use `at_step` then.
     """
 
-    def __init__(self, stream: Stream, draws: Draws, strays: Sequence[Any] = (), length: int = 1) -> None:
+    def __init__(self, stream: Stream, draws: Draws, strays: Strays | None = None, length: int = 1) -> None:
         points = Points(stream.child("points"), draws == "stratified")
-        self._stream, self._scenario, self._batch = stream, Scenario(points), Batch(points)
-        bits, self._move = _positioned(stream)
-        self._generator = ScenarioGenerator(bits, self._scenario)
-        self._held = _held(strays)
-        self._length = length
-        if (
-            length > 1
-        ):  # The global generators are set for each step, and steps may not be each other's strata.
+        self._scenario, self._batch, self._length = Scenario(points), Batch(points), length
+        if length > 1:  # The global generators are set for each step, and steps are not each other's strata.
             points = Points(stream.child("steps"), False)
-        self._globals = GlobalGenerators(stream.child("globals"), points) if strays else None
+        self._generator_at = _movable(
+            stream, strays, points if strays else None, lambda bits: ScenarioGenerator(bits, self._scenario)
+        )
 
     def at(self, scenario: int) -> np.random.Generator:
         """The generator for one call on `scenario`. It serves until the next call."""
         self._scenario.start(scenario)
-        return self._at_address(scenario)
+        return self._generator_at(scenario)
 
     def at_step(self, scenario: int, step: int) -> np.random.Generator:
         """The generator for one step of a rollout. The first steps share out each source."""
-        self._scenario.start(
-            scenario, slice(step, None, _STRATIFIED_STEPS) if step < _STRATIFIED_STEPS else slice(0)
-        )
-        return self._at_address(scenario * self._length + step)
-
-    def _at_address(self, address: int) -> np.random.Generator:
-        self._move(address)
-        if self._globals is not None:
-            self._globals.set(address)
-        if self._held:
-            reseed(self._held, self._stream.child("strays", address))
-        return self._generator
+        columns = slice(step, None, _STRATIFIED_STEPS) if step < _STRATIFIED_STEPS else slice(0)
+        self._scenario.start(scenario, columns)
+        return self._generator_at(scenario * self._length + step)
 
     def by_row(self, scenarios: Ints, rest: np.random.Generator) -> np.random.Generator:
         """The generator for a batched call on `scenarios`. What is not drawn by row comes from `rest`."""
@@ -163,109 +127,59 @@ def sequence_stream(sequence: str) -> Stream:
     return Stream(0, ("scenarios", sequence))
 
 
-class Strays(list[Any]):
-    """The generators that a simulator might use beside its `rng`, and whether its code names a global one."""
+class _GlobalGenerators:
+    """Sets ``random`` and ``numpy.random`` for each call.
 
-    names_globals = False
+    Both are Mersenne Twisters. From position 0, one puts out its 624 words of state in turn, each through an
+    invertible "tempering". So a state of uniform words, some of them a scenario's coordinates untempered,
+    gives numbers of the right law that are also stratified.
 
-
-def stray_generators(*code: Any) -> Strays:
-    """The global generators of Python and numpy, and those that the user's function or environment can reach.
-
-    The search goes through what objects hold, and through the modules, classes and globals that code names.
+    The states are copied straight into the generators' memory. ``setstate`` and ``set_state`` take ten times
+    as long, and every call pays, since there is no knowing beforehand which simulators use these generators.
     """
-    kinds = np.random.BitGenerator | np.random.RandomState | random.Random
-    covered: tuple[Any, ...] = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
-    global_ids, names_globals = set(map(id, covered)), False
-    covered += (get_bit_generator(),)
-    found: list[Any] = [random, np.random]
-    # An environment's own generator is replaced before each of its steps.
-    covered += tuple(each.unwrapped.np_random.bit_generator for each in code if hasattr(each, "unwrapped"))
-    level, seen = list(code), {id(each): each for each in (*code, *covered)}
-    for _ in range(_SEARCH_DEPTH):
-        held = {id(inner): inner for outer in level for inner in _held_by(outer)}
-        names_globals = names_globals or not global_ids.isdisjoint(held)
-        reached = {key: inner for key, inner in held.items() if key not in seen}
-        seen.update(reached)
-        found += [item for item in reached.values() if isinstance(item, kinds)]
-        level = [item for item in reached.values() if not isinstance(item, kinds)][:_SEARCH_OBJECTS]
-    strays = Strays(item for item in found if not isinstance(item, random.SystemRandom | _CallBits))
-    strays.names_globals = names_globals
-    return strays
+
+    def __init__(self, stream: Stream, points: Points) -> None:
+        self._stream, self._points = stream, points
+        self._states = functools.lru_cache(16)(self._block)
+        self._bits = np.random.MT19937(0)
+        # numpy keeps the words and then the position; Python keeps the position first.
+        self._numpy = _memory(self._bits.ctypes.state_address)
+        self._python = _memory(id(PYTHON_GLOBAL) + object.__basicsize__)
+        *words, position = random.getstate()[1]
+        state: Any = self._bits.state["state"]
+        expected = [position, *words], [*state["key"], state["pos"]]
+        if (self._python.tolist(), self._numpy.tolist()) != expected:
+            raise ExpdesignError("this Python's generators cannot be coupled: give --draws independent")
+
+    def set(self, scenario: int) -> None:
+        """Put both generators at the start of `scenario`."""
+        block, row = divmod(scenario, BLOCK)
+        states, first = self._states(block), row * 2 * (_WORDS + 1)
+        set_bit_generator(self._bits)  # Also forgets the spare normal number, as the next line does.
+        PYTHON_GLOBAL.gauss_next = None
+        self._python[:] = states[first : first + _WORDS + 1]
+        self._numpy[:] = states[first + _WORDS + 1 : first + 2 * (_WORDS + 1)]
+
+    def _block(self, block: int) -> memoryview:
+        raw = self._stream.child(block).generator().bit_generator.random_raw((BLOCK, _WORDS + 1))
+        states = raw.view(np.uint32)
+        states[:, 0] = states[:, -1] = 0
+        for family, first in (("python", 1), ("numpy", _WORDS + 1)):
+            # A float takes two words, and its leading digits from the first.
+            outputs = (self._points.block(family, 0, block) * 2.0**32).astype(np.uint32)
+            states[:, first : first + 2 * WIDTH : 2] = _untempered(outputs)
+        return states.reshape(-1).data.cast("B").cast("I")
 
 
-def _held_by(item: Any) -> list[Any]:
-    if isinstance(item, np.random.Generator):
-        return [item.bit_generator]
-    if isinstance(item, FunctionType):
-        named = [] if _is_library(item.__module__) else _named_by(item)
-        return [*named, item.__closure__, item.__defaults__, item.__kwdefaults__]
-    if isinstance(item, type):
-        return [] if _is_library(item.__module__) else [*vars(item).values(), *item.__bases__]
-    is_large = isinstance(item, list | tuple | dict | set) and len(item) > _SEARCH_WIDTH
-    return [] if is_large or isinstance(item, ModuleType) else gc.get_referents(item)
+def _memory(address: int) -> memoryview:
+    return memoryview((ctypes.c_uint32 * (_WORDS + 1)).from_address(address)).cast("B").cast("I")
 
 
-def _named_by(function: FunctionType) -> list[Any]:
-    """What the names in a function stand for among its globals, and in the modules that it names."""
-    codes = [function.__code__]
-    for code in codes:  # Comprehensions and inner functions have code of their own.
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
-    found = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
-    opened = set()
-    for item in found:
-        if isinstance(item, ModuleType) and item not in opened and not _is_library(item.__name__):
-            opened.add(item)
-            found += [vars(item)[name] for name in names if name in vars(item)]
-    # Of libraries, only what is spelled out, as np.random.rand is: rng.random() has the same names.
-    for step in (step for code in codes for step in dis.get_instructions(code)):
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(found[-1], ModuleType):
-            found.append(vars(found[-1]).get(step.argval))
-        else:
-            found.append(function.__globals__.get(step.argval) if step.opname == "LOAD_GLOBAL" else None)
-    return found
-
-
-def _is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
-def reseed(generators: list[Any], stream: Stream) -> None:
-    """Give each generator a stream of its own.
-
-    A simulator that ignores its `rng` would otherwise repeat the same draws in every worker and in every
-    resumed run, and repeated samples void a certificate.
-    """
-    for number, generator in enumerate(generators):
-        seed = int(stream.child(number).key, 16)
-        if isinstance(generator, np.random.BitGenerator):
-            generator.state = type(generator)(seed).state
-        elif generator is random or isinstance(generator, random.Random):
-            generator.seed(seed)
-        else:
-            bits = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])(seed)
-            generator.set_state({**bits.state, "has_gauss": 0, "gauss": 0.0})
-
-
-@contextmanager
-def restoring(generators: list[Any]) -> Iterator[None]:
-    """Leave the generators of the user's own process as they were found."""
-    states, global_bits = [state_of(generator) for generator in generators], get_bit_generator()
-    try:
-        yield
-    finally:
-        if get_bit_generator() is not global_bits:
-            set_bit_generator(global_bits)
-        for generator, state in zip(generators, states, strict=True):
-            if isinstance(generator, np.random.BitGenerator):
-                generator.state = state
-            else:
-                (generator.set_state if isinstance(state, dict) else generator.setstate)(state)
-
-
-def state_of(generator: Any) -> Any:
-    """The state of any of the `stray_generators`."""
-    if isinstance(generator, np.random.BitGenerator):
-        return generator.state
-    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.getstate()
+def _untempered(y: np.ndarray) -> np.ndarray:
+    """The words of state that a Mersenne Twister puts out as `y`: its four steps undone, last first."""
+    y = y ^ y >> 18
+    y ^= y << 15 & 0xEFC60000
+    x = y
+    for _ in range(4):
+        x = y ^ (x << 7 & 0x9D2C5680)
+    return x ^ x >> 11 ^ x >> 22

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from expdesign.collection.seeding import stray_generators
+from expdesign.collection.strays import Strays, stray_generators
 from expdesign.collection.watching import Watch
 from expdesign.model import UNKNOWN_ACTION, Label, Problem
 
@@ -158,7 +158,7 @@ class Simulator(ABC):
         }
 
     @cached_property
-    def strays(self) -> list[Any]:
+    def strays(self) -> Strays:
         """The generators that the simulator might draw from in the place of its `rng`."""
         return stray_generators(self.code)
 

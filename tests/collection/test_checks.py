@@ -1,6 +1,7 @@
 """A simulator is checked by what it does, with no call beyond the budget."""
 
 import copy
+import ctypes
 import itertools
 import random
 import subprocess
@@ -8,7 +9,9 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import numba
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -322,6 +325,51 @@ def test_another_program_whose_outcomes_never_vary_is_asked_about():
         xd.run(_one_choice(step), **options)
     for simulator in _one_choice(step, allow_fixed_seeds=True), _one_choice(seeded):
         assert xd.run(simulator, **options).certificate.regret_bound is not None
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="loads the C library as POSIX does")
+@pytest.mark.parametrize("draws", ["independent", "stratified"])
+def test_a_compiled_library_whose_outcomes_never_vary_is_asked_about(draws):
+    class Engine:
+        def __init__(self):
+            self.library = ctypes.CDLL(None)
+
+        def noise(self, seed):
+            self.library.srand(seed)
+            return self.library.rand() % 100 / 100
+
+    engine, options = Engine(), {"budget": 400, "draws": draws, "strategy": "uniform", "rng": 0}
+    fixed = lucky(lambda: engine.noise(8))
+    with pytest.raises(xd.InputError, match=r"calls compiled code \(through ctypes\).*--allow-fixed-seeds"):
+        xd.run(_one_choice(fixed), **options, store="run.db")
+    assert xd.read_store("run.db").violations
+    assert xd.run(_one_choice(fixed, allow_fixed_seeds=True), **options).samples == 400
+
+    def rarely(state, action, rng):
+        return None, float(engine.noise(int(rng.integers(2**31))) > 1), True
+
+    assert xd.run(_one_choice(rarely), **options).counts.violations == ()
+
+
+def test_an_extension_module_is_asked_about_unless_a_known_library_calls_it():
+    from pyarrow.lib import cpu_count
+
+    with pytest.raises(xd.InputError, match=r"calls compiled code \(pyarrow.lib\)"):
+        xd.run(_one_choice(lucky(lambda: cpu_count())), 100, rng=0)
+    labels = pd.Series(["a", "b"], dtype="string[pyarrow]")
+    assert xd.run(_one_choice(lucky(lambda: labels.str.len().sum())), 100, rng=0).samples == 100
+
+
+def test_a_kernel_is_asked_about_only_if_it_draws():
+    @numba.njit
+    def noise():
+        np.random.seed(3)  # noqa: NPY002
+        return np.random.random()  # noqa: NPY002
+
+    with pytest.raises(xd.InputError, match=r"calls compiled code \(noise\)"):
+        xd.run(_one_choice(lucky(noise)), 100, rng=0)
+    exact = lucky(numba.njit(lambda: 0.1))
+    assert xd.run(_one_choice(exact), 999, epsilon=0.5, rng=0).certificate.regret_bound is not None
 
 
 def test_a_generator_that_starts_afresh_is_noticed_in_short_rounds_of_rare_outcomes():

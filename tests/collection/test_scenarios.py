@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 from expdesign.collection.points import _dimensions
-from expdesign.collection.seeding import Scenarios, addressed, restoring, stray_generators
+from expdesign.collection.seeding import Scenarios, addressed
+from expdesign.collection.strays import restoring, stray_generators
 from expdesign.support.streams import Stream
 
 N = 256
