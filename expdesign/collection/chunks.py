@@ -9,21 +9,20 @@ import dataclasses
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from expdesign.collection.findings import trace
-from expdesign.collection.functions import FunctionSimulator
 from expdesign.collection.loading import users_folder
-from expdesign.collection.seeding import Scenarios, addressed, sequence_stream
-from expdesign.collection.simulators import BadReturnError, Simulator
-from expdesign.collection.strays import Strays, reseed
+from expdesign.collection.simulators import BadReturnError
+from expdesign.collection.strays import reseed
 from expdesign.collection.watching import FixedSeedError
 from expdesign.model import Outcomes
-from expdesign.model.scenarios import Coupling
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import ExpdesignError, InputError, describe_exception
 from expdesign.support.streams import Stream
@@ -39,8 +38,10 @@ BY_ROW = {"by_row": True}
 #: Beyond every position.
 FAR = 2**62
 
-#: Three values for `Order.result`, then the position and the state after the call.
+#: Three values for `CallOrder.result`, then the position and the state after the call.
 Call: TypeAlias = tuple[Any, Any, Any, int, Any]
+#: The positions ``start:stop``, and the state at one of the two.
+_Span: TypeAlias = tuple[int, int, Any]
 
 
 class Task(NamedTuple):
@@ -92,12 +93,12 @@ def outcome_rows(outcomes: Outcomes) -> np.ndarray:
     return as_rows(outcomes.pairs(), *outcomes[1:])
 
 
-def _joined(values: Any) -> np.ndarray:
+def joined(values: Any) -> np.ndarray:
     """One array from the values of single calls, or from the arrays of batched ones."""
     return np.concatenate(values) if len(values) and isinstance(values[0], np.ndarray) else np.asarray(values)
 
 
-class _OutOfMoneyError(Exception):
+class OutOfMoneyError(Exception):
     """The next step of an episode costs more than is left."""
 
 
@@ -155,7 +156,7 @@ class CallOrder(Order):
 
     def result(self, start: int, *columns: Any) -> tuple[int, np.ndarray, Mapping[str, Any]]:
         """The number of calls, the rows and the details, from the three values of each call since `start`."""
-        units, states, rewards = map(_joined, columns)
+        units, states, rewards = map(joined, columns)
         outcomes = Outcomes.gather(int(units.max(initial=0)) + 1, units, states, rewards, 1.0)
         return len(units), outcome_rows(outcomes), {}
 
@@ -168,15 +169,15 @@ class CallOrder(Order):
         return ()
 
     def run(self, simulator: Any, task: Task, *, may_pause: bool = True) -> Iterator[Chunk]:
-        calls, stride = self.calls(simulator, task), self.stride
+        calls, stride, watch = self.calls(simulator, task), self.stride, simulator.watch
         clock, start, state, is_over = time.perf_counter, task.start, task.state, False
         while not is_over:
-            made: list[Any] = []
+            made: list[Any] = []  # The five values of each `Call`, one call after another.
             began, is_over, is_last, failure = clock(), True, False, None
             try:
-                with simulator.watch.turn(), users_folder():
+                with watch.turn(), users_folder():
                     if start == task.start:
-                        reseed(simulator.strays.generators, self.stream.child("strays", start))
+                        reseed(simulator.strays, self.stream.child("strays", start))
                     began = clock()
                     deadline = began + CHUNK_SECONDS
                     for call in calls:
@@ -186,7 +187,7 @@ class CallOrder(Order):
                         ):
                             is_over = False
                             break
-            except _OutOfMoneyError:
+            except OutOfMoneyError:
                 is_last = True
             except (ExpdesignError, KeyboardInterrupt) as error:
                 failure = error
@@ -194,157 +195,11 @@ class CallOrder(Order):
                 del made[-5:]
             stop, state = made[-2:] or (start, state)
             columns = made[0::5], made[1::5], made[2::5]
-            outcomes = (
-                self.traced(*columns) if simulator.watch.recorded < simulator.watch.most_recorded else ()
-            )
-            traced = trace(simulator.watch, *outcomes) if outcomes else {}
             size, rows, details = self.result(start, *columns)
-            yield Chunk(
-                start, stop, state, size, rows, {**details, **traced}, is_last, clock() - began, failure
-            )
+            if watch.recorded < watch.most_recorded and (outcomes := self.traced(*columns)):
+                details = {**details, **trace(watch, *outcomes)}
+            yield Chunk(start, stop, state, size, rows, details, is_last, clock() - began, failure)
             start = stop
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Samples(CallOrder):
-    """`samples` of each unit, from ``simulator.draw(unit, rng) -> (category, number)``.
-
-    With a `coupling`, the calls run on its scenarios.
-    """
-
-    samples: np.ndarray
-    coupling: Coupling | None = None
-
-    def traced(self, *columns: Any) -> tuple[Any, ...]:
-        return "independent" if self.coupling is None else self.coupling.draws, *map(_joined, columns)
-
-    def calls(self, simulator: Any, task: Task) -> Iterator[Call]:
-        if getattr(simulator, "batch_size", None):
-            return self._batched(simulator, task.start, task.stop, simulator.batch_size)
-        return self._single(simulator, task.start, task.stop)
-
-    def result(self, start: int, *columns: Any) -> tuple[int, np.ndarray, Mapping[str, Any]]:
-        if self.coupling is None:
-            return super().result(start, *columns)
-        _, states, rewards = map(_joined, columns)
-        units, scenarios = self.coupling.calls(self.samples, start, start + len(states))
-        details = {"draws": self.coupling.draws, "sequence": self.coupling.sequence}
-        return len(units), as_rows(units, states, rewards + 0.0, 1, scenarios), details
-
-    def _scenarios(self, strays: Strays | None = None) -> Scenarios:
-        assert self.coupling is not None
-        return Scenarios(sequence_stream(self.coupling.sequence), self.coupling.draws, strays)
-
-    def _single(self, simulator: Simulator, start: int, stop: int) -> Iterator[Call]:
-        ends, draw = np.cumsum(self.samples), simulator.draw
-        # A call's address is its position, plus its unit's shift where that makes it the scenario.
-        if self.coupling is None:
-            generator_at, shifts = addressed(self.stream, simulator.strays), np.zeros_like(ends)
-        else:
-            generator_at = self._scenarios(simulator.strays).at
-            shifts = self.coupling.first + self.samples - ends
-        lowest, highest = ends.searchsorted([start, stop - 1], "right")
-        units = lowest + np.flatnonzero(self.samples[lowest : highest + 1])
-        spans = zip(units.tolist(), shifts[units].tolist(), ends[units].clip(max=stop).tolist(), strict=True)
-        unit = position = 0
-        try:
-            for unit, shift, end in spans:
-                for position in range(start, end):
-                    state, reward = draw(unit, generator_at(position + shift))
-                    yield unit, state, reward, position + 1, 0
-                start = end
-        except (Exception, SystemExit) as error:
-            where = f"{simulator.problem.describe_unit(unit)} (call {position + 1:,})"
-            raise failed(simulator, where, error) from error
-
-    def _spans(self, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
-        """The positions of each batched call that has some of ``start:stop``.
-
-        Under common draws a call has one unit only. Its rows then have different scenarios, so that a unit's
-        samples are independent however the function deals its random numbers out to them.
-        """
-        ends = np.cumsum(self.samples)
-        cuts = ends if self.coupling is not None and self.coupling.draws == "common" else ends[-1:]
-        while start < stop:
-            k, whole = int(cuts.searchsorted(start, "right")), start - start % size
-            first, start = max(whole, int(cuts[k - 1]) if k else 0), min(whole + size, int(cuts[k]))
-            yield first, start
-
-    def _batched(self, simulator: FunctionSimulator, start: int, stop: int, size: int) -> Iterator[Call]:
-        """A call always covers the same positions: one that failed halfway is made again whole."""
-        ends, stream = np.cumsum(self.samples), self.stream.child("batches of", size)
-        generator_at, scenarios = addressed(stream, simulator.strays), self.coupling and self._scenarios()
-        for first, last in self._spans(start, stop, size):
-            units, rng, good = ends.searchsorted(np.arange(first, last), "right"), generator_at(first), 0
-            if self.coupling and scenarios:
-                rng = scenarios.by_row(self.coupling.calls(self.samples, first, last)[1], rng)
-                reseed(simulator.strays.generators, stream.child("strays", first))
-            try:
-                for states, rewards in simulator.draw_many(units, rng):
-                    good = len(states)
-                    new = slice(max(start - first, 0), min(stop - first, good))
-                    if new.start < new.stop:
-                        yield units[new], states[new], rewards[new], first + new.stop, 0
-            except (Exception, SystemExit) as error:
-                call = f"call {first // size + 1:,}"
-                if isinstance(error, BadReturnError):
-                    where = f"{simulator.problem.describe_unit(units[good])} (row {good + 1:,} of {call})"
-                else:
-                    where = f"{call} (first row: {simulator.problem.describe_unit(units[0])})"
-                raise failed(simulator, where, error) from error
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Episodes(CallOrder):
-    """Episodes of at most `stride` steps, in which each pair is taken with its entry of `probabilities`.
-
-    Those may have a row for each period. Samples and `prices` are by row of the link, not by unit.
-    """
-
-    probabilities: Floats
-
-    def traced(self, *columns: Any) -> tuple[Any, ...]:
-        return "episodes", *map(_joined, columns)
-
-    def result(self, start: int, *columns: Any) -> tuple[int, np.ndarray, Mapping[str, Any]]:
-        return *super().result(start, *columns)[:2], BY_ROW
-
-    def calls(self, simulator: Simulator, task: Task) -> Iterator[Call]:
-        problem, length = simulator.problem, self.stride
-        offsets, chances = problem.state_offsets.tolist(), np.atleast_2d(self.probabilities).tolist()
-        shift = problem.n_pairs * problem.link.by_period
-        generator_at = addressed(self.stream, simulator.strays)
-        reset_at = addressed(self.stream.child("reset"), simulator.strays)
-        position, stop, state, steps, money = task
-        if not simulator.can_pause:
-            position -= position % length  # The episode is played again up to where it broke off.
-        pair, costs = -1, self.prices.tolist()
-        try:
-            while position < stop and steps > 0:
-                if position % length == 0:
-                    pair = -1
-                    state = simulator.begin(reset_at(position))
-                rng = generator_at(position)
-                period = position % length % len(chances)
-                pair = period * shift + choose(
-                    chances[period], offsets[state], offsets[state + 1], rng.random()
-                )
-                if is_new := position >= task.start:
-                    steps, money = steps - 1, money - costs[pair]
-                    if money < 0:
-                        break
-                state, reward, is_timed_out = simulator.advance(pair, rng)
-                position += length - position % length if is_timed_out or state == problem.n_states else 1
-                if is_new:
-                    yield pair, state, reward, position, state
-        except (Exception, SystemExit) as error:
-            episode, step = divmod(position, length)
-            what = "the reset" if pair < 0 else problem.describe_row(pair)
-            raise failed(
-                simulator, f"{what} (step {step + 1:,} of episode {episode + 1:,})", error
-            ) from error
-        if money < 0:
-            raise _OutOfMoneyError
 
 
 def choose(chances: list[float], first: int, stop: int, u: float) -> int:
@@ -365,3 +220,86 @@ def failed(simulator: Any, call: str, error: BaseException) -> ExpdesignError:
     if isinstance(error, BadReturnError):
         return InputError(f"{simulator.title}, at {call}, {error}")
     return ExpdesignError(f"{simulator.title}, at {call}, raised {describe_exception(error)}")
+
+
+class Ledger:
+    """The chunks of one plan. Whatever their order, they add up to what a single worker would have drawn."""
+
+    def __init__(self, order: Order, chunks: Iterable[Chunk] = ()) -> None:
+        self.order = order
+        self.chunks: list[Chunk] = []
+        self.calls, self.cost = 0, 0.0
+        self._is_cut_short = False
+        self._drawn: list[_Span] = []  # Sorted and apart.
+        for chunk in chunks:
+            self.add(chunk)
+
+    @property
+    def steps_left(self) -> int:
+        """The most calls that remain."""
+        return self.order.size - self.calls
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the plan has nothing more to draw."""
+        return self.steps_left <= 0 or self._is_cut_short or next(_gaps(self._drawn))[0] >= self.order.end
+
+    def add(self, chunk: Chunk) -> None:
+        """Enter a chunk."""
+        self.chunks.append(chunk)
+        self.calls, self.cost = self.calls + chunk.calls, self.cost + self.order.cost(chunk)
+        self._is_cut_short |= chunk.is_last
+        start, stop, state = chunk[:3]
+        first = last = bisect_left(self._drawn, start, key=itemgetter(0))
+        if first > 0 and self._drawn[first - 1][1] == start:
+            first, start = first - 1, self._drawn[first - 1][0]
+        if last < len(self._drawn) and self._drawn[last][0] == stop:
+            last, (_, stop, state) = last + 1, self._drawn[last]
+        self._drawn[first:last] = [(start, stop, state)]
+
+    def first_task(self) -> Task:
+        """The first positions not yet drawn. Run alone, it may spend all that is left."""
+        start, stop, state = next(_gaps(self._drawn))
+        return self._task(start, min(stop, self.order.end), state)
+
+    def shared_task(self, running: Collection[Task], size: int) -> Task | None:
+        """About `size` positions that can be drawn beside `running`, if there are any.
+
+        Nobody knows when an episode will end or what it will cost. So one is started beside others only if it
+        could be paid for even were it, and every unfinished one before it, as long and as dear as can be.
+        """
+        if self.is_complete:
+            return None
+        taken = sorted([*self._drawn, *(task[:3] for task in running)], key=itemgetter(0))
+        stride = self.order.stride
+        start, stop, state = next(_gaps(taken), (FAR, FAR, 0))
+        stop = min(stop, self._sure_end(), -(-(start + size) // stride) * stride)
+        if start < stop:
+            return self._task(start, stop, state)
+        return None if running else self.first_task()
+
+    def _sure_end(self) -> int:
+        """The position below which everything is sure to be drawn."""
+        order, sure = self.order, self.steps_left
+        if order.end < FAR:
+            return order.end
+        if (money := order.budget - self.cost) < sure * order.prices.max():
+            sure = int(money // order.prices.max())
+        for start, stop, _ in _gaps(self._drawn):
+            if sure < stop - start:
+                break
+            sure -= stop - start
+        return start + sure - (start + sure) % order.stride
+
+    def _task(self, start: int, stop: int, state: Any) -> Task:
+        return Task(start, stop, state, self.steps_left, self.order.budget - self.cost)
+
+
+def _gaps(taken: Iterable[_Span]) -> Iterator[_Span]:
+    """The start, stop and first state of each run of positions outside `taken`."""
+    position = state = 0
+    for start, stop, last_state in [*taken, (FAR, FAR, 0)]:
+        if position < start:
+            yield position, start, state
+        if position < stop:
+            position, state = stop, last_state

@@ -5,34 +5,25 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Collection, Generator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from types import TracebackType
 from typing import Any, Protocol, Self, overload, runtime_checkable
 
 from expdesign.collection import chunks as chunking
-from expdesign.collection.chunks import Chunk, Order, Task
-from expdesign.collection.ledger import Ledger
+from expdesign.collection.chunks import Chunk, Ledger, Order, Task
 from expdesign.collection.pairs import PairSource
 from expdesign.collection.records import UnwritableError
 from expdesign.collection.simulators import Simulator
-from expdesign.collection.store import (
-    Store,
-    StoreRefusedError,
-    adopt,
-    explain_recovery,
-    rescue_store,
-    stored_stream,
-    way_out,
-)
+from expdesign.collection.store import Store, StoreRefusedError, rescue_store
 from expdesign.collection.strays import restoring
 from expdesign.collection.watching import FixedSeedError
 from expdesign.collection.workers import Pool, Watchdog, worker_count
 from expdesign.design.plans import BasePlan, Plan
 from expdesign.model import MDP, Counts
 from expdesign.model.scenarios import Draws
-from expdesign.support.display import Progress, silent
 from expdesign.support.errors import ExpdesignError, InputError
 from expdesign.support.files import FilePath, check_output
+from expdesign.support.progress import Progress, report, reporting_to
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: A shorter task is not worth sending to a worker.
@@ -93,14 +84,13 @@ class Collector:
         store: FilePath | None = None,
         rescue: bool = True,
         identity: Mapping[str, Any] | None = None,
-        progress: Progress = silent,
+        progress: Progress | None = None,
     ) -> None:
         if isinstance(source, MDP | Simulator):
             source = PairSource(source)
         elif not isinstance(source, Source):
-            raise InputError(
-                f"samples are drawn from a model or a simulator, not from {type(source).__name__}"
-            )
+            given = type(source).__name__
+            raise InputError(f"samples are drawn from a model or a simulator, not from {given}")
         if scheduler is not None and not source.is_paid:
             warnings.warn(
                 f"the scheduler is not used: {source.name} is a table, which one process draws from",
@@ -145,17 +135,16 @@ class Collector:
         if not isinstance(plan, BasePlan):
             raise InputError(f"a plan is an Allocation or a LoggingPlan, not {type(plan).__name__}")
         self._spending = spending
-        samples = self.source.collect(plan, self)
-        if spending is not None:
-            self.progress("budget spent", spending[0] + samples.cost, spending[1])
+        with reporting_to(self.progress):
+            samples = self.source.collect(plan, self)
+            if spending is not None:
+                report("budget spent", spending[0] + samples.cost, spending[1])
         return samples
 
     def draw(
         self, plan: BasePlan, order: Order, simulator: Any, check: Callable[[Chunk], object] | None = None
     ) -> list[Chunk]:
         """The chunks of `order`, by position: those in the store, and the rest from `simulator`.
-
-        `check` sees each new chunk once that is kept, and may raise before more is spent.
 
         Parameters
         ----------
@@ -166,7 +155,7 @@ class Collector:
         simulator
             What to call.
         check
-            Called with each new chunk.
+            Sees each new chunk once that is kept, and may raise before more is spent.
 
         Returns
         -------
@@ -231,9 +220,9 @@ class Collector:
 
     def _show(self, ledger: Ledger) -> None:
         if self._spending is None:
-            self.progress("samples", ledger.calls, ledger.order.size)
+            report("samples", ledger.calls, ledger.order.size)
         else:
-            self.progress("budget spent", self._spending[0] + ledger.cost, self._spending[1])
+            report("budget spent", self._spending[0] + ledger.cost, self._spending[1])
 
     def stored_records(self) -> list[tuple[dict[str, Any], bytes]]:
         """The `BasePlan.record` of each of the store's rounds, in order.
@@ -269,15 +258,15 @@ class Collector:
     @property
     def way_out(self) -> str:
         """What the user can do about a store that does not fit the run."""
-        return "" if self.store is None else way_out(self.store)
+        return "" if self.store is None else self.store.way_out
 
     def _open(self, store: Store, *, keep_its_seed: bool = False) -> None:
         try:
-            self.stream = (keep_its_seed and stored_stream(store)) or self.stream
+            self.stream = (keep_its_seed and store.stream) or self.stream
             self.violations += tuple(store.settings.get("violations", ()))
             settings = self.source.settings()
             settings |= {"run": {**settings["run"], **self._identity}, "violations": list(self.violations)}
-            adopt(store, settings, self.stream)
+            store.adopt(settings, self.stream)
         except BaseException:
             self._release(store, is_wanted=False)
             raise
@@ -290,24 +279,19 @@ class Collector:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         store, self.store = self.store, None
-        try:
-            if store is not None:
-                self._leave(store, error)
-        finally:
+        with ExitStack() as stack:
             if self._pool is not None:
-                self._pool.close()
-
-    def _leave(self, store: Store, error: BaseException | None) -> None:
-        try:
+                stack.callback(self._pool.close)
+            if store is None:
+                return
+            stack.callback(self._release, store, is_wanted=error is not None and store.calls > 0)
             if isinstance(error, FixedSeedError):  # A repaired simulator must not build on these samples.
                 store.update({"violations": [*self.violations, "The simulator repeated its random numbers."]})
             if error is None:
                 with suppress(ExpdesignError):  # The samples are in; a failure here must not hide them.
                     store.update({"finished": len(store.plans)})
             elif store.calls and not isinstance(error, StoreRefusedError):
-                explain_recovery(error, store)
-        finally:
-            self._release(store, is_wanted=error is not None and store.calls > 0)
+                store.explain_recovery(error)
 
     def _release(self, store: Store, *, is_wanted: bool) -> None:
         store.close()
@@ -328,7 +312,7 @@ def collect(
     jobs: int | None = 1,
     scheduler: str | None = None,
     store: FilePath | None = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> Counts:
     """Carry out one plan.
 

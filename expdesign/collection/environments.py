@@ -91,31 +91,28 @@ class GymSimulator(Simulator):
 
     def require_settable(self) -> None:
         """Raise unless the environment can be put in a chosen state."""
-        if self.set_state is None:
-            _ = self._state_attribute
+        _ = self._state_attribute
 
     def draw(self, unit: int, rng: np.random.Generator) -> tuple[int, float]:
         pair = self.rows[unit]
         state, core = self.arguments[pair][0], self.env.unwrapped
-        if self.set_state is not None:
-            self._reset(rng)
-            self.set_state(core, state)
-            outcome = self.advance(pair, rng)[:2]
-            self._notice_memory(None)
-            return outcome
         attribute = self._state_attribute
         self._reset(rng)
-        setattr(core, attribute, _like(getattr(core, attribute), state))
+        if self.set_state is not None:
+            self.set_state(core, state)
+        else:
+            setattr(core, attribute, _like(getattr(core, attribute), state))
         next_state, reward, _ = self.advance(pair, rng)
-        held = getattr(core, attribute)
-        if next_state < self.problem.n_states and self.positions.get(plain(held)) != next_state:
-            raise BadReturnError(
-                f"left env.{attribute} at {held!r}, which is not the observation: give set_state"
-            )
+        if attribute and next_state < self.problem.n_states:
+            held = getattr(core, attribute)
+            if self.positions.get(plain(held)) != next_state:
+                raise BadReturnError(
+                    f"left env.{attribute} at {held!r}, which is not the observation: give set_state"
+                )
         self._notice_memory(attribute)
         return next_state, reward
 
-    def _notice_memory(self, state_attribute: str | None) -> None:
+    def _notice_memory(self, state_attribute: str) -> None:
         """After a step, look for an attribute that steps move back and forth, and that is not set.
 
         A counter never comes back to an earlier value. The user's `set_state` answers for the whole core.
@@ -124,7 +121,7 @@ class GymSimulator(Simulator):
             return
         core = self.env.unwrapped
         for depth, layer in enumerate(self._layers):
-            if layer is core and state_attribute is None:
+            if layer is core and not state_attribute:
                 continue
             kind: type = type(layer)
             for name, value in vars(layer).items():
@@ -138,10 +135,7 @@ class GymSimulator(Simulator):
     @cached_property
     def _layers(self) -> list[Any]:
         """The wrappers and the core that are the user's own."""
-        layers = [self.env]
-        while layers[-1] is not self.env.unwrapped:
-            layers.append(layers[-1].env)
-        return [each for each in layers if not type(each).__module__.startswith("gymnasium.")]
+        return [each for each in _layers(self.env) if not type(each).__module__.startswith("gymnasium.")]
 
     @cached_property
     def _values(self) -> dict[tuple[int, str], list[Any]]:
@@ -175,6 +169,9 @@ class GymSimulator(Simulator):
 
     @cached_property
     def _state_attribute(self) -> str:
+        """The attribute that holds the observation; nothing where `set_state` is given."""
+        if self.set_state is not None:
+            return ""
         observation = plain(self._reset(np.random.default_rng(0)))
         for attribute in _STATE_ATTRIBUTES:
             if plain(getattr(self.env.unwrapped, attribute, None)) == observation:
@@ -193,9 +190,13 @@ def _may_read(kind: type, attribute: str) -> bool:
     return next((name for name in uses if name.endswith("_ATTR")), "") != "STORE_ATTR"
 
 
+def _layers(env: Any) -> list[Any]:
+    return [env] if env is env.unwrapped else [env, *_layers(env.env)]
+
+
 def wrappers(env: Any) -> list[str]:
     """The names of the environment's wrappers, from the outside in."""
-    return [] if env is env.unwrapped else [type(env).__name__, *wrappers(env.env)]
+    return [type(each).__name__ for each in _layers(env)[:-1]]
 
 
 def changing_wrappers(env: Any) -> list[str]:

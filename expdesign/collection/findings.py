@@ -8,7 +8,7 @@ import base64
 import itertools
 import math
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,15 +41,20 @@ def trace(watch: Watch, kind: str, units: Ints, states: Ints, rewards: Floats) -
     return {"trace": [watch.session, first, kind, packed]} | ({"unset": watch.unset} if watch.unset else {})
 
 
-def unchecked(details: Iterable[Mapping[str, Any]], calls: pd.DataFrame) -> str:
-    """A sentence if an environment keeps more than the state that was set, and no episodes were played."""
-    unset = next((each["unset"] for each in details if "unset" in each), "")
-    if not unset or calls["episodes"].any():
-        return ""
-    return (
-        f"The environment keeps more than its state: its steps change {unset}, which is not set with it. Use "
-        "run, which compares set states with real episodes, or give --assume-markov."
-    )
+def examined(details: Sequence[Mapping[str, Any]], problem: Problem) -> tuple[list[str], str]:
+    """Sentences on what the chunks' traces say against the assumptions, and any that blames set states."""
+    calls = recorded_calls(details)
+    if problem.link.pooled and not problem.parameters:  # Episodes are traced by row of the link, not by unit.
+        rows = problem.link.rows.take(calls["unit"], mode="clip")
+        calls["unit"] = np.where(calls["episodes"], calls["unit"], rows)
+    memory = _remembered(calls, problem) if calls["episodes"].any() else ""
+    sentences = [replayed(calls, problem.describe_row), memory]
+    if (unset := [each["unset"] for each in details if "unset" in each]) and not calls["episodes"].any():
+        sentences.append(
+            f"The environment keeps more than its state: its steps change {unset[0]}, which is not set with "
+            "it. Use run, which compares set states with real episodes, or give --assume-markov."
+        )
+    return [*filter(None, sentences)], "" if calls["episodes"].all() else memory
 
 
 def recorded_calls(details: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
@@ -61,14 +66,6 @@ def recorded_calls(details: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     for kind in ("episodes", "common", "stratified"):
         calls[kind] = np.repeat(np.array([each[2] == kind for each in traces], np.bool_), sizes)
     return calls
-
-
-def by_row(calls: pd.DataFrame, problem: Problem) -> pd.DataFrame:
-    """`calls` with the row of the link in the place of each unit, as episodes have it already."""
-    if problem.parameters or not problem.link.pooled:
-        return calls
-    units = calls["unit"].to_numpy()
-    return calls.assign(unit=np.where(calls["episodes"], units, problem.link.rows.take(units, mode="clip")))
 
 
 def replayed(calls: pd.DataFrame, describe: Callable[[int], str]) -> str:
@@ -129,15 +126,13 @@ def _agreeing_calls(session: Ints, unit: Ints, outcome: np.ndarray, surprisal: F
     return 0
 
 
-def remembered(calls: pd.DataFrame, problem: Problem) -> tuple[str, bool]:
-    """A sentence if a unit's outcomes depend on how its state came about, and whether on its being set.
+def _remembered(calls: pd.DataFrame, problem: Problem) -> str:
+    """A sentence if a unit's outcomes depend on how its state came about.
 
     A sample's circumstance is the action before it in an episode, or that its state was set. Each
     circumstance is compared with the unit's others, for each next state and for a reward above the unit's
     mean, by a G-test with Bonferroni's correction. That needs no independence between units.
     """
-    if not calls["episodes"].any():
-        return "", False
     action = np.roll(problem.pair_action[calls["unit"] % problem.n_pairs], 1)
     action[np.roll(calls["next_state"] == problem.n_states, 1)] = _FIRST
     calls = calls.assign(after=np.where(calls["episodes"], action, _SET))
@@ -150,14 +145,14 @@ def remembered(calls: pd.DataFrame, problem: Problem) -> tuple[str, bool]:
         .merge(events.value_counts(["unit", "after", "next_state"]).reset_index(name="hits"), how="left")
     )
     if cells.empty:
-        return "", False
+        return ""
     hits, trials, total = cells[["hits", "trials", "total"]].fillna(0).to_numpy(np.float64).T
     size = np.bincount(calls["unit"])[cells["unit"]]
     seen = np.array([hits, trials - hits, total - hits, size - trials - total + hits])
     expected = np.array([[trials], [size - trials]]) * np.array([total, size - total]) / size
     evidence = special.rel_entr(seen, expected.reshape(4, -1)).sum(axis=0)
     if evidence.max() <= math.log(len(cells) / _FALSE_ALARM):
-        return "", False
+        return ""
     k = int(np.argmax(evidence))
     unit, after, state = (int(cells[name].iloc[k]) for name in ("unit", "after", "next_state"))
     what = f"has a high {problem.payoff}" if state < 0 else "ends the episode"
@@ -170,4 +165,4 @@ def remembered(calls: pd.DataFrame, problem: Problem) -> tuple[str, bool]:
         f"The simulator's state does not say all that matters: {problem.describe_row(unit)} {what} in "
         f"{hits[k]:,.0f} of {trials[k]:,.0f} calls when {when}, and in {total[k] - hits[k]:,.0f} of "
         f"{size[k] - trials[k]:,.0f} otherwise."
-    ), not calls["episodes"].all()
+    )

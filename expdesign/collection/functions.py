@@ -62,18 +62,14 @@ class FunctionSimulator(Simulator):
         by_period, has_period = self.problem.link.by_period, period_parameter(self.code) is not None
         if by_period and not has_period:
             raise InputError(f"the outcomes differ by period, so {self.title} needs a parameter 'period'")
-        try:
-            with suppress(ValueError):  # Compiled functions may have no signature.
-                self._with_period(inspect.signature(self.code).bind)(
-                    "state", "action", "rng", *["period"] * by_period
-                )
-        except TypeError as error:
+        bind = self._with_period(functools.partial(_mismatch, self.code))
+        if fault := bind("state", "action", "rng", *["period"] * by_period):
             if has_period and not by_period:
                 raise InputError(
                     f"{self.title} takes the period: give --periods (periods= in Python), or make it a "
                     "function of (state, action, rng)"
-                ) from None
-            raise InputError(f"{self.title} must be a function of (state, action, rng): {error}") from None
+                )
+            raise InputError(f"{self.title} must be a function of (state, action, rng): {fault}")
 
     def _with_period(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, which has the user's signature, as one of (state, action, rng) and any period."""
@@ -109,11 +105,11 @@ class FunctionSimulator(Simulator):
             return int(states[0]), float(rewards[0]), False
         if self.problem.link.by_period:
             period, pair = divmod(row, len(self.arguments))
-            return *self.checked(
-                self.watch.call(row, rng, self._function, *self.arguments[pair], rng, period)
-            ), False
-        state, action = self.arguments[row]
-        return *self.checked(self.watch.call(row, rng, self.code, state, action, rng)), False
+            returned = self.watch.call(row, rng, self._function, *self.arguments[pair], rng, period)
+        else:
+            state, action = self.arguments[row]
+            returned = self.watch.call(row, rng, self.code, state, action, rng)
+        return *self.checked(returned), False
 
     def draw_many(self, units: Ints, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats]]:
         """Call a batched function once, and yield its checked rows up to the first bad one, which raises.
@@ -154,11 +150,7 @@ class FunctionSimulator(Simulator):
     ) -> tuple[Ints, Floats, Bools]:
         """Positions and rewards, and the rows in which they are plainly sound."""
         size = len(states)
-        if (
-            rewards.ndim + ended.ndim > 2
-            or rewards.dtype.kind not in "fiub"
-            or ended.dtype.kind not in "fiub"
-        ):
+        if not all(column.ndim == 1 and column.dtype.kind in "fiub" for column in (rewards, ended)):
             return np.zeros(size, np.int64), np.zeros(size), np.zeros(size, np.bool_)
         positions = np.full(size, -1)
         if states.ndim == 1:
@@ -172,6 +164,16 @@ class FunctionSimulator(Simulator):
     @cached_property
     def _label_arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return _as_array(self.labels[0]), _as_array(self.labels[1])
+
+
+def _mismatch(function: Any, /, *given: Any, **named: Any) -> str:
+    """Why `function` cannot take these arguments, or nothing."""
+    try:
+        with suppress(ValueError):  # Compiled functions may have no signature.
+            inspect.signature(function).bind(*given, **named)
+    except TypeError as error:
+        return str(error)
+    return ""
 
 
 def period_parameter(function: Any) -> int | str | None:
@@ -254,11 +256,8 @@ class Sampler(FunctionSimulator):
     """
 
     def _check_signature(self) -> None:
-        try:
-            with suppress(ValueError):  # Compiled functions may have no signature.
-                inspect.signature(self.code).bind("parameter", "rng")
-        except TypeError as error:
-            raise InputError(f"{self.title} must be a function of (parameter, rng): {error}") from None
+        if fault := _mismatch(self.code, "parameter", "rng"):
+            raise InputError(f"{self.title} must be a function of (parameter, rng): {fault}")
 
     @cached_property
     def _link(self) -> ParameterLink:

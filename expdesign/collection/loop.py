@@ -56,45 +56,18 @@ class Loop(ABC, Generic[_Plan, _Samples]):
 
     @abstractmethod
     def ask(self) -> _Plan | None:
-        """The next plan, or None once the run is over.
-
-        Returns
-        -------
-        Plan | None
-        """
+        """The next plan, or None once the run is over."""
 
     @abstractmethod
     def tell(self, samples: _Samples) -> None:
-        """Add new samples and charge them.
-
-        Parameters
-        ----------
-        samples
-            The new samples alone.
-        """
+        """Add new samples and charge them."""
 
     @abstractmethod
     def restore(self, fields: dict[str, Any], weights: bytes) -> _Plan:
-        """A stored plan, from its `BasePlan.record`. The rounds before it have been told.
-
-        Parameters
-        ----------
-        fields, weights
-            A plan's `record`.
-
-        Returns
-        -------
-        Plan
-        """
+        """A stored plan, from its `BasePlan.record`. The rounds before it have been told."""
 
     def resumed(self, collector: Collector) -> None:
-        """Called when the stored rounds have been told, and before anything new is asked.
-
-        Parameters
-        ----------
-        collector
-            Draws the samples and keeps the store.
-        """
+        """Called when the stored rounds have been told, and before anything new is asked."""
 
     def advance(self, collect: Callable[[_Plan], _Samples]) -> bool:
         """Do one round with `collect`, and say whether there was one to do.

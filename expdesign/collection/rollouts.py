@@ -2,7 +2,6 @@
 
 import copy
 import math
-import numbers
 import reprlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from expdesign.collection.chunks import Call, CallOrder, Chunk, Task, as_rows, f
 from expdesign.collection.functions import own_code
 from expdesign.collection.records import UnwritableError, state_record
 from expdesign.collection.seeding import Scenarios, addressed
-from expdesign.collection.simulators import BadReturnError
+from expdesign.collection.simulators import BadReturnError, step_fault
 from expdesign.collection.strays import Strays, stray_generators
 from expdesign.collection.watching import FixedSeedError, Watch
 from expdesign.design.plans import exact_prices
@@ -75,7 +74,7 @@ class Walker:
             raise ExpdesignError(
                 f"{self.describe(state, action)} failed: {describe_exception(error)}"
             ) from error
-        if fault := _fault(returned):
+        if fault := step_fault(returned) or (not returned[2] and _nan_fault(returned[0])):
             raise InputError(f"{self.describe(state, action)} returned {reprlib.repr(returned)}: {fault}")
         return None if returned[2] else _copied(returned[0]), float(returned[1]), bool(returned[2])
 
@@ -161,22 +160,14 @@ class LoggedStates(_UnlistedOrder):
             action = simulator.act(state, rng := generator_at(position))
             reached, reward, is_over = simulator.call(state, action, rng)
             position, steps = position + (self.stride - step if is_over else 1), steps - 1
-            yield (
-                state,
-                self.actions.index(action),
-                reward,
-                position,
-                reached if position % self.stride else 0,
-            )
+            checkpoint = reached if position % self.stride else 0
+            yield state, self.actions.index(action), reward, position, checkpoint
             state = reached
 
     def result(self, start: int, *columns: list[Any]) -> tuple[int, np.ndarray, Mapping[str, Any]]:
         visits = list(zip(*columns[:2], strict=True))
-        return (
-            len(visits),
-            as_rows([], [], []),
-            {"visits": visits, "cost": len(visits), **_extremes(columns[2])},
-        )
+        details = {"visits": visits, "cost": len(visits), **_extremes(columns[2])}
+        return len(visits), as_rows([], [], []), details
 
 
 def _extremes(rewards: Sequence[float]) -> dict[str, list[float]]:
@@ -194,21 +185,9 @@ def _copied(state: Any) -> Any:
     return state.copy() if isinstance(state, np.ndarray) else copy.deepcopy(state)
 
 
-def _fault(returned: Any) -> str:
-    """What is wrong with a step's result, or nothing."""
-    if not isinstance(returned, tuple | list) or len(returned) != 3:
-        return "it must return (next_state, reward, terminated)"
-    state, reward, ended = returned
-    if not isinstance(reward, float | numbers.Real | np.bool_) or not math.isfinite(reward):
-        return "the reward must be a finite number"
-    if not isinstance(ended, numbers.Real | np.bool_) or ended not in (0, 1):
-        return "terminated must be True or False"
-    return "the next state holds a NaN" if not ended and _has_nan(state) else ""
-
-
-def _has_nan(state: Any) -> bool:
+def _nan_fault(state: Any) -> str:
     parts = state.ravel().tolist() if isinstance(state, np.ndarray) else state
     for part in parts if isinstance(parts, list | tuple) else (parts,):
         if isinstance(part, float | np.floating) and math.isnan(part):
-            return True
-    return False
+            return "the next state holds a NaN"
+    return ""

@@ -11,7 +11,7 @@ from numpy.random.mtrand import set_bit_generator
 
 from expdesign.collection.inversion import Batch, Scenario, ScenarioGenerator
 from expdesign.collection.points import BLOCK, WIDTH, Points
-from expdesign.collection.strays import PYTHON_GLOBAL, Strays, reseed
+from expdesign.collection.strays import PYTHON_GLOBAL, Strays, reseed, restoring, stray_generators  # noqa: F401
 from expdesign.model.scenarios import Draws
 from expdesign.support.arrays import Ints
 from expdesign.support.errors import ExpdesignError
@@ -61,15 +61,15 @@ def _movable(
     state: Any = {**bits.state, "buffer": [0, 0, 0, 0]}  # Lists are read faster than arrays.
     state["state"] = {"counter": counter, "key": state["state"]["key"].tolist()}
     generator: np.random.Generator = generator_of(bits)
-    held, shared = strays and strays.holds, points and _GlobalGenerators(stream.child("globals"), points)
+    shared = points and _GlobalGenerators(stream.child("globals"), points)
 
     def generator_at(address: int) -> np.random.Generator:
         counter[2] = address
         bits.state, bits._seeds = state, None
         if shared:
             shared.set(address)
-        if held:
-            reseed(held, stream.child("held", address))
+        if strays and strays.holds:
+            reseed(strays, stream.child("held", address), held_only=True)
         return generator
 
     return generator_at

@@ -37,7 +37,6 @@ class Simulator(ABC):
     """
 
     problem: Problem
-    #: Whether the simulator may seed a generator with the same number in every call.
     allow_fixed_seeds: bool = dataclasses.field(default=False, kw_only=True)
 
     #: Whether an episode can be left at any step and taken up later from its state alone.
@@ -196,7 +195,7 @@ class Simulator(ABC):
         -------
         tuple[int, float]
         """
-        try:
+        try:  # The usual case, at the least cost.
             state, reward, ended = returned
             reward = float(reward + 0)  # Text has no sum with 0.
             if math.isfinite(reward) and ended in (False, True):
@@ -204,20 +203,12 @@ class Simulator(ABC):
         except (TypeError, ValueError, KeyError):
             pass
         try:
-            return self._examined(returned)
-        except BadReturnError as fault:
-            raise BadReturnError(f"returned {reprlib.repr(returned)}: {fault}") from None
-
-    def _examined(self, returned: Any) -> tuple[int, float]:
-        values = plain(returned)
-        if not isinstance(values, tuple) or len(values) != 3:
-            raise BadReturnError("it must return (next_state, reward, terminated)")
-        state, reward, ended = values
-        if not isinstance(reward, numbers.Real) or not math.isfinite(reward):
-            raise BadReturnError("the reward must be a finite number")
-        if ended not in (False, True):
-            raise BadReturnError("terminated must be True or False")
-        return (self.problem.n_states if ended else self.position(state)), float(reward)
+            if fault := step_fault(values := plain(returned)):
+                raise BadReturnError(fault)
+            state, reward, ended = values
+            return (self.problem.n_states if ended else self.position(state)), float(reward)
+        except BadReturnError as error:
+            raise BadReturnError(f"returned {reprlib.repr(returned)}: {error}") from None
 
     def position(self, state: Any) -> int:
         """The position of a state that the simulator named.
@@ -245,6 +236,17 @@ class Simulator(ABC):
 
     def __repr__(self) -> str:
         return f"Simulator({self.title!r}, {self.problem.n_states} states, {self.problem.n_pairs} pairs)"
+
+
+def step_fault(returned: Any) -> str:
+    """What is wrong with the form of ``(next_state, reward, terminated)``, or nothing."""
+    if not isinstance(returned, tuple | list) or len(returned) != 3:
+        return "it must return (next_state, reward, terminated)"
+    _, reward, ended = returned
+    if not isinstance(reward, float | numbers.Real | np.bool_) or not math.isfinite(reward):
+        return "the reward must be a finite number"
+    is_flag = isinstance(ended, bool | numbers.Real | np.bool_) and ended in (0, 1)
+    return "" if is_flag else "terminated must be True or False"
 
 
 def plain(value: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 
 from expdesign.collection.chunks import ROW, Chunk
 from expdesign.collection.database import connect, explaining, prepare_writing, read_tables, sole_writer
-from expdesign.collection.findings import by_row, recorded_calls, remembered, replayed
+from expdesign.collection.findings import examined
 from expdesign.collection.migration import from_format_1
 from expdesign.collection.records import counts_of, problem_from, rows_of, state_from, state_record
 from expdesign.model import Counts
@@ -35,6 +35,10 @@ _SCHEMA = {
     "details TEXT, is_last INTEGER, checksum INTEGER",
 }
 _TABLES = (*_SCHEMA, "walks")
+
+
+class StoreRefusedError(InputError):
+    """A store does not fit the run, so repeating the command would not help."""
 
 
 class Store:
@@ -106,6 +110,55 @@ class Store:
         """The number of samples in all."""
         return sum(chunk.calls for chunks in self.chunks.values() for chunk in chunks)
 
+    @property
+    def stream(self) -> Stream | None:
+        """The stream that the samples came from, unless the store is new."""
+        if not self.settings:
+            return None
+        seed, *address = self.settings["run"]["seed"]
+        return Stream(seed, tuple(address))
+
+    @property
+    def way_out(self) -> str:
+        """What the user can do about a store that does not fit the run."""
+        if self.holds_rollouts:
+            return "use another store; expdesign export writes the returns in this one"
+        return "use another store; to build on these samples all the same, pass this one as data (--data)"
+
+    def adopt(self, settings: Mapping[str, Any], stream: Stream) -> None:
+        """Record the run in a new store, and refuse a run that did not make this one.
+
+        Of the `settings`, ``kind`` and ``run`` must be as they were, and ``code`` once the run has finished.
+        """
+        # Through JSON, so that values compare as they will when they are read back.
+        run = json.loads(json.dumps({**settings["run"], "seed": [stream.seed, *stream.address]}, default=str))
+        if self.settings:
+            if self.holds_rollouts != (settings.get("kind") == ROLLOUTS):
+                how = "with" if self.holds_rollouts else "without"
+                raise StoreRefusedError(f"{self.path} belongs to a run {how} features: use another store")
+            if self.plans or self.chunks or not self.holds_rollouts:  # A run that could not begin may change.
+                self._require_same(run)
+            # While a run is unfinished, a change is taken to be the repair that lets it go on.
+            if self.settings["code"] != settings["code"] and self.settings["finished"] == len(self.plans) > 0:
+                what = "simulator or a policy" if self.holds_rollouts else "simulator"
+                raise StoreRefusedError(
+                    f"the {what} has changed since the run in {self.path} finished: {self.way_out}"
+                )
+        self.update({**settings, "run": run, "finished": self.settings.get("finished", 0)})
+
+    def _require_same(self, run: dict[str, Any]) -> None:
+        stored = self.settings["run"]
+        for key in {**run, **stored}:
+            if stored.get(key) != run.get(key):
+                was, now = _shown(stored.get(key)), _shown(run.get(key))
+                values = f" ({was}, not {now})" if was and now else ""
+                keep = f"keep it with --strategy {was}, or " if key == "strategy" and was else ""
+                if keep and any(plan.get("draws") == "stratified" for plan, _ in self.plans.values()):
+                    keep = f"keep it with --strategy {was} and no --epsilon (its draws are stratified), or "
+                raise StoreRefusedError(
+                    f"{self.path} belongs to a run with another {key}{values}: {keep}{self.way_out}"
+                )
+
     def update(self, settings: Mapping[str, Any]) -> None:
         """Write settings in one transaction, with all else where the file is not yet in this format."""
         is_current = self.settings.get("format") == FORMAT and not self.is_damaged
@@ -138,16 +191,16 @@ class Store:
     def _drop_after_loss(self) -> None:
         """Rollouts after a loss followed policies that were fitted to it, and new draws may give others."""
         kept = []
-        for (batch, (fields, weights)), (drawn, chunks) in zip(
-            self.plans.items(), self.chunks.items(), strict=False
-        ):
+        for batch, drawn in zip(self.plans, self.chunks, strict=False):
             if batch != drawn:
                 break
             kept.append(batch)
-            if "iteration" not in fields:
-                if sum(chunk.calls for chunk in chunks) < fields["steps"]:
-                    break
-            elif rows_of(chunks)["count"].sum() < np.frombuffer(weights, "<i8").sum():
+            (fields, weights), chunks = self.plans[batch], self.chunks[batch]
+            if "iteration" in fields:
+                is_whole = rows_of(chunks)["count"].sum() >= np.frombuffer(weights, "<i8").sum()
+            else:
+                is_whole = sum(chunk.calls for chunk in chunks) >= fields["steps"]
+            if not is_whole:
                 break
         self.plans = {batch: self.plans[batch] for batch in kept}
         self.chunks = {batch: self.chunks[batch] for batch in kept}
@@ -198,9 +251,23 @@ class Store:
         batches = [marked_batch(self.plans.get(key, ({},))[0].get("draws"), key) for key in self.chunks]
         violations = list(self.settings.get("violations", ()))
         if not violations and self.settings["finished"] < len(self.plans):  # Rounds are tested as they end.
-            calls = by_row(recorded_calls(chunk.details for chunk in chunks), problem)
-            violations += filter(None, [replayed(calls, problem.describe_row), remembered(calls, problem)[0]])
+            violations = examined([chunk.details for chunk in chunks], problem)[0]
         return counts_of(problem, chunks, batches, violations)
+
+    def explain_recovery(self, error: BaseException) -> None:
+        """Add to `error` where the samples are, and how to go on."""
+        quoted = shlex.quote(str(self.path))
+        table, name = ("the returns", "returns") if self.holds_rollouts else ("a log of them", "samples")
+        go_on = f"To go on, repeat the command with --store {quoted} (store= in Python).\n"
+        advice = (
+            f"The {self.calls:,} samples drawn so far are safe in {self.path}.\n"
+            f"{'' if isinstance(error, InputError) and self.settings.get('violations') else go_on}"
+            f"For {table}, run: expdesign export {quoted} --output {name}.csv"
+        )
+        if isinstance(error, ExpdesignError):
+            error.args = (f"{error}\n{advice}", *error.args[1:])
+        else:
+            error.add_note(advice)
 
     def close(self) -> None:
         """Release the file."""
@@ -273,62 +340,6 @@ def read_store(path: FilePath) -> Counts:
     return store.counts()
 
 
-class StoreRefusedError(InputError):
-    """A store does not fit the run, so repeating the command would not help."""
-
-
-def adopt(store: Store, settings: Mapping[str, Any], stream: Stream) -> None:
-    """Record the run in a new store; refuse one that another run made.
-
-    Of the `settings`, ``kind`` and ``run`` must be as they were, and ``code`` once the run has finished.
-    """
-    # Through JSON, so that values compare as they will when they are read back.
-    run = json.loads(json.dumps({**settings["run"], "seed": [stream.seed, *stream.address]}, default=str))
-    if store.settings:
-        if store.holds_rollouts != (settings.get("kind") == ROLLOUTS):
-            how = "with" if store.holds_rollouts else "without"
-            raise StoreRefusedError(f"{store.path} belongs to a run {how} features: use another store")
-        rounds = len(store.plans)
-        if rounds or store.chunks or not store.holds_rollouts:  # A run that could not begin may change.
-            _require_same(store, run)
-        if store.settings["code"] != settings["code"] and store.settings["finished"] == rounds > 0:
-            # While a run is unfinished, a change is taken to be the repair that lets it go on.
-            what = "simulator or a policy" if store.holds_rollouts else "simulator"
-            raise StoreRefusedError(
-                f"the {what} has changed since the run in {store.path} finished: {way_out(store)}"
-            )
-    store.update({**settings, "run": run, "finished": store.settings.get("finished", 0)})
-
-
-def way_out(store: Store) -> str:
-    """What the user can do about a store that does not fit the run."""
-    if store.holds_rollouts:
-        return "use another store; expdesign export writes the returns in this one"
-    return "use another store; to build on these samples all the same, pass this one as data (--data)"
-
-
-def stored_stream(store: Store) -> Stream | None:
-    """The stream that the store's samples came from, unless it is new."""
-    if not store.settings:
-        return None
-    seed, *address = store.settings["run"]["seed"]
-    return Stream(seed, tuple(address))
-
-
-def _require_same(store: Store, run: dict[str, Any]) -> None:
-    stored = store.settings["run"]
-    for key in {**run, **stored}:
-        if stored.get(key) != run.get(key):
-            was, now = _shown(stored.get(key)), _shown(run.get(key))
-            values = f" ({was}, not {now})" if was and now else ""
-            keep = f"keep it with --strategy {was}, or " if key == "strategy" and was else ""
-            if keep and any(plan.get("draws") == "stratified" for plan, _ in store.plans.values()):
-                keep = f"keep it with --strategy {was} and no --epsilon (its draws are stratified), or "
-            raise StoreRefusedError(
-                f"{store.path} belongs to a run with another {key}{values}: {keep}{way_out(store)}"
-            )
-
-
 def _shown(value: Any) -> str:
     """A setting for a message; nothing for a fingerprint."""
     text = "/".join(map(str, value)) if isinstance(value, list) else "none" if value is None else str(value)
@@ -342,19 +353,3 @@ def rescue_store() -> Store:
     """
     name = f"expdesign-rescue-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}.db"
     return Store(spare_folder().absolute() / name, write=True, durable=False)
-
-
-def explain_recovery(error: BaseException, store: Store) -> None:
-    """Add to `error` where the samples are, and how to go on."""
-    quoted = shlex.quote(str(store.path))
-    table, name = ("the returns", "returns") if store.holds_rollouts else ("a log of them", "samples")
-    go_on = f"To go on, repeat the command with --store {quoted} (store= in Python).\n"
-    advice = (
-        f"The {store.calls:,} samples drawn so far are safe in {store.path}.\n"
-        f"{'' if isinstance(error, InputError) and store.settings.get('violations') else go_on}"
-        f"For {table}, run: expdesign export {quoted} --output {name}.csv"
-    )
-    if isinstance(error, ExpdesignError):
-        error.args = (f"{error}\n{advice}", *error.args[1:])
-    else:
-        error.add_note(advice)

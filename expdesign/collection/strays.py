@@ -134,13 +134,13 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
     return ""
 
 
-def reseed(generators: Sequence[Any], stream: Stream) -> None:
+def reseed(strays: Strays, stream: Stream, *, held_only: bool = False) -> None:
     """Give each generator a stream of its own.
 
     A simulator that ignores its `rng` would otherwise repeat the same draws in every worker and in every
     resumed run, and repeated samples void a certificate.
     """
-    for number, generator in enumerate(generators):
+    for number, generator in enumerate(strays.holds if held_only else strays.generators):
         seed = int(stream.child(number).key, 16)
         if isinstance(generator, np.random.BitGenerator):
             generator.state = type(generator)(seed).state

@@ -21,7 +21,7 @@ from expdesign import (
     read_store,
 )
 from expdesign.collection import FunctionSimulator, GymSimulator, workers
-from expdesign.collection.ledger import Ledger
+from expdesign.collection.chunks import Ledger
 from expdesign.collection.pairs import order_of
 from expdesign.collection.records import counts_of
 from expdesign.design import Allocation, LoggingPlan
