@@ -25,6 +25,7 @@ from expdesign.design.protocol import GROWTH, Design, Strategy, even_design, for
 from expdesign.design.tuning import TUNING, Tuning
 from expdesign.model import Counts, Policy, Problem
 from expdesign.model.influence import Influence, random_signs
+from expdesign.model.problem import each_period
 from expdesign.support.arrays import Floats
 
 _REASONS = np.array(
@@ -178,7 +179,8 @@ def _unseen_outcomes(
     near_gain = apart * tuning.near_gain * weight(highest[..., states] - means, plug_in.gaps)
     # A reward far above today's values would draw the policy anywhere, so this term ignores the occupancy.
     most_reward = (problem.reward_range or (0, plug_in.model.outcomes.reward.max()))[1]
-    upside = most_reward + plug_in.future.max(axis=-1, keepdims=True, initial=0.0) - means
+    future = problem.gamma * problem.next_values(plug_in.values)
+    upside = most_reward + future.max(axis=-1, keepdims=True, initial=0.0) - means
     value_size = np.average(np.abs(plug_in.values).ravel(), weights=occupancy[is_best])
     share = upside.max() / (upside.max() + tuning.upside_ratio * value_size)
     far_gain = tuning.far_gain * share**2 * occupancy.mean() * weight(upside, plug_in.gaps)
@@ -187,16 +189,16 @@ def _unseen_outcomes(
 
 def _extreme_returns(plug_in: PlugIn) -> tuple[Floats, Floats]:
     """For each state, the lowest and the highest X among the outcomes of its pairs."""
-    problem, future = plug_in.problem, plug_in.future
-    link, by_period = problem.link, np.atleast_2d(future)
-    extremes = np.empty((2, *by_period.shape))
-    for t, following in enumerate(by_period):
-        if t == 0 or link.by_period:
-            outcomes = link.outcomes(plug_in.model.outcomes, t)
-        returns = outcomes.reward + np.append(following, 0.0)[outcomes.next_state]
+    problem, by_unit = plug_in.problem, plug_in.model.outcomes
+    shared = None if problem.link.by_period else problem.link.outcomes(by_unit)
+
+    def extremes(period: int, following: Floats) -> tuple[Floats, Floats]:
+        outcomes = shared or problem.link.outcomes(by_unit, period)
+        returns = outcomes.reward + np.append(problem.gamma * following, 0.0)[outcomes.next_state]
         starts = outcomes.offsets[problem.state_offsets[:-1]]
-        extremes[:, t] = np.minimum.reduceat(returns, starts), np.maximum.reduceat(returns, starts)
-    return extremes[0].reshape(future.shape), extremes[1].reshape(future.shape)
+        return np.minimum.reduceat(returns, starts), np.maximum.reduceat(returns, starts)
+
+    return tuple(each_period(problem, extremes, plug_in.values))
 
 
 @for_rewards

@@ -66,11 +66,6 @@ class PlugIn:
         return cls(problem, model, values, n, means, variances, best.astype(np.int64), gaps)
 
     @cached_property
-    def future(self) -> Floats:
-        """γ·v(S′) for each next state."""
-        return self.problem.gamma * self.problem.next_values(self.values)
-
-    @cached_property
     def is_best(self) -> Bools:
         """Whether each pair is its state's entry of `best`."""
         return self.best[..., self.problem.pair_state] == np.arange(self.problem.n_pairs)

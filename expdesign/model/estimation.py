@@ -137,6 +137,8 @@ def estimate(
     >>> mdp.regret(xd.estimate(log).policy) < mdp.regret(xd.estimate(log, estimator="plug-in").policy)
     True
     """
+    if not isinstance(counts, Counts):
+        raise InputError(f"estimate needs Counts, not {type(counts).__name__}")
     problem = counts.problem
     if problem.minimize:
         flipped = None if guess is None else -guess

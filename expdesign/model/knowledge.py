@@ -118,6 +118,10 @@ class Knowledge:
         Knowledge
         """
         link = problem.link
+        if problem.parameters:
+            raise InputError(
+                f"declarations are about pairs, but the samples of {problem.name} are of parameters"
+            )
         if link.identity and len(self.reward_low) == link.n_units:
             return self
         low, high = self.reward_low[entries], self.reward_high[entries]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from numpy.typing import ArrayLike
 from expdesign.model.endings import NEVER_ENDS, EndlessError
 from expdesign.model.forms import dense_model
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
+from expdesign.model.pairs import by_state, shaped
 from expdesign.model.policy import Policy, PolicyLike
 from expdesign.model.problem import Problem, each_period, gather_rows
 from expdesign.model.solving import (
     backward_induction,
+    one_hot,
     optimise,
     optimise_fully,
     period_occupancy,
@@ -60,7 +63,7 @@ class Solution(Tabular):
     @cached_property
     def policy(self) -> Policy:
         """An optimal policy."""
-        return Policy.from_pairs(self.problem, self.pairs)
+        return Policy(self.problem, one_hot(self.pairs, self.problem.n_pairs))
 
     @property
     def value(self) -> float:
@@ -315,7 +318,9 @@ class MDP(Tabular):
             Its values are sums of `rewards`, whatever the problem's sense.
         """
         problem = self.problem
+        rewards = shaped(rewards, "the rewards", (problem.n_pairs,), problem.pair_shape)
         if problem.periods is None:
+            guess = None if guess is None else by_state(problem, guess, "the guess")
             best = optimise(self.transitions, rewards, problem.gamma, guess=guess, tolerance=tolerance)
             return Solution(problem, *best)
 
@@ -338,7 +343,7 @@ class MDP(Tabular):
         """
         if tolerance is None:
             return self._solution
-        if not tolerance > 0:
+        if not (isinstance(tolerance, Real) and tolerance > 0):
             raise InputError(f"the tolerance must be above 0, not {tolerance!r}")
         return self._solve(tolerance)
 
@@ -405,7 +410,7 @@ class MDP(Tabular):
         -------
         ndarray
         """
-        best = self._solution.values
+        best, values = self._solution.values, by_state(self.problem, values, "the values")
         losses = self.problem.sign * np.subtract(best, values, out=np.zeros_like(best), where=best != values)
         losses[losses <= self._resolution] = 0.0
         return losses

@@ -290,3 +290,20 @@ def named_pairs(problem: Pairs, states: Sequence[Label], actions: Sequence[Label
     if (pairs < 0).any():
         problem.pair(states[row := int(np.argmin(pairs))], actions[row])
     return pairs
+
+
+def by_state(problem: Pairs, values: ArrayLike, name: str) -> Floats:
+    """`values` as a number for each state, in each period if there are any."""
+    return shaped(values, name, (*problem.pair_shape[:-1], problem.n_states))
+
+
+def shaped(values: ArrayLike, name: str, *shapes: tuple[int, ...]) -> Floats:
+    """`values` as floats of one of the `shapes`. Compiled loops would read past a shorter array's end."""
+    try:
+        array = np.asarray(values, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers") from error
+    if array.shape not in shapes:
+        wanted = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise InputError(f"{name} must have the shape {wanted}, not {array.shape}")
+    return array

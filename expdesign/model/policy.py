@@ -9,12 +9,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from expdesign.model.forms import Rule, by_state_and_action, policy_chances, rule_chances
-from expdesign.model.pairs import UNKNOWN_ACTION, Label
+from expdesign.model.pairs import UNKNOWN_ACTION, Label, shaped
 from expdesign.model.problem import Problem
+from expdesign.model.solving import one_hot
 from expdesign.model.transitions import average
 from expdesign.support.arrays import Floats, Ints
 from expdesign.support.display import Tabular
-from expdesign.support.errors import InputError, whole
+from expdesign.support.errors import InputError, number, whole
 
 #: Whatever `Policy.of` takes.
 PolicyLike: TypeAlias = "Policy | Rule | Sequence[Rule] | pd.Series | pd.DataFrame | ArrayLike"
@@ -38,13 +39,14 @@ class Policy(Tabular):
     def __post_init__(self) -> None:
         if self.probabilities.shape == self.problem.pair_shape:
             return
-        if self.probabilities.ndim == 2:
+        if self.probabilities.shape[1:] == (self.problem.n_pairs,):
             periods = len(self.probabilities)
             raise InputError(
                 f"the policy is for {periods} periods, but {self.problem.name} has "
                 f"{self.problem.periods or 'no last period'}: pass --periods {periods} (periods= in Python)"
             )
-        object.__setattr__(self, "probabilities", np.tile(self.probabilities, (self.problem.periods or 1, 1)))
+        rule = shaped(self.probabilities, "a policy's probabilities", (self.problem.n_pairs,))
+        object.__setattr__(self, "probabilities", np.tile(rule, (self.problem.periods or 1, 1)))
 
     def on(self, problem: Problem) -> "Policy":
         """This policy for `problem`, which must have its pairs, and its periods if it has any.
@@ -107,12 +109,13 @@ class Policy(Tabular):
         -------
         Policy
         """
-        probabilities = np.zeros((*np.shape(pairs)[:-1], problem.n_pairs))
-        if probabilities.ndim == 1:
-            probabilities[np.asarray(pairs)] = 1.0
-        else:
-            np.put_along_axis(probabilities, np.asarray(pairs), 1.0, axis=-1)
-        return cls(problem, probabilities)
+        chosen, offsets = np.asarray(pairs), problem.state_offsets
+        fits = chosen.ndim in (1, 2) and chosen.shape[-1] == problem.n_states and chosen.dtype.kind in "iu"
+        if not fits or ((chosen < offsets[:-1]) | (chosen >= offsets[1:])).any():
+            raise InputError(
+                "each state needs the position of one of its own pairs: for actions, see Policy.of"
+            )
+        return cls(problem, one_hot(chosen, problem.n_pairs))
 
     @classmethod
     def from_weights(cls, problem: Problem, weights: ArrayLike) -> "Policy":
@@ -208,6 +211,7 @@ class Policy(Tabular):
         -------
         Policy
         """
+        share = number(share, "the share", 0, 1)
         return Policy(self.problem, (1 - share) * self.probabilities + share * other.probabilities)
 
     @property

@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from expdesign.model.knowledge import Knowledge, check_returns, check_rewards
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
-from expdesign.model.pairs import UNKNOWN_ACTION, Label
+from expdesign.model.pairs import UNKNOWN_ACTION, Label, by_state
 from expdesign.model.space import Space, pool_names
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError, discount_factor, interval, number, whole
@@ -110,6 +111,7 @@ class Problem(Space):
 
     def _distribution(self, start: Any) -> Floats:
         """Read a label, ``"uniform"``, a mapping from labels to chances, or a vector over the states."""
+        start = start.to_dict() if isinstance(start, pd.Series) else start
         if not isinstance(start, Mapping | np.ndarray | list):
             if str(start) == "uniform" and "uniform" not in self._state_index:
                 return np.full(self.n_states, 1 / self.n_states)
@@ -119,7 +121,10 @@ class Problem(Space):
             for label, chance in start.items():
                 chances[self.state(label)] += number(chance, f"the start probability of state {label!r}")
         else:
-            chances = np.array(start, dtype=np.float64)
+            try:
+                chances = np.array(start, dtype=np.float64)
+            except (TypeError, ValueError) as error:
+                raise InputError("a list as the start holds probabilities: map labels to theirs") from error
         sums_to_one = abs(chances.sum() - 1) <= SUM_TOLERANCE
         if chances.shape != (self.n_states,) or not (chances >= 0).all() or not sums_to_one:
             raise InputError(
@@ -173,6 +178,10 @@ class Problem(Space):
         Problem
             A range of returns holds for one discount and horizon, so a change of either drops it.
         """
+        if self.parameters and changes.pop("pools", None) is not None:
+            raise InputError(
+                f"pools join state-action pairs, but the samples of {self.name} are of parameters"
+            )
         units = changes.get("units", self.units)
         limits = {key: units.per_unit(changes.pop(key), key) for key in _LIMITS if key in changes}
         changes["units"] = units = dataclasses.replace(units, **limits)
@@ -404,6 +413,7 @@ def each_period(problem: Problem, measure: Callable[[int, Floats], Any], values:
 
     `measure` gives a vector, or several. With periods, each of them gets a row for each period.
     """
+    values = by_state(problem, values, "the values")
     if problem.periods is None:
         return measure(0, values)
     for period, following in enumerate(problem.next_values(values)):

@@ -45,10 +45,10 @@ class Optimum(NamedTuple):
     error: float
 
 
-def _one_hot(rows: Ints, size: int) -> Floats:
-    """The probabilities of the policy that takes `rows`."""
-    policy = np.zeros(size)
-    policy[rows] = 1.0
+def one_hot(rows: Ints, size: int) -> Floats:
+    """The probabilities of the policy that takes `rows`, which are (S,) or (T, S)."""
+    policy = np.zeros((*rows.shape[:-1], size))
+    policy[rows if rows.ndim == 1 else (np.arange(len(rows))[:, None], rows)] = 1.0
     return policy
 
 
@@ -154,7 +154,7 @@ def optimise_fully(
     best = optimise(transitions, rewards, discount)
     while _has_faint_steps(transitions, best.values):
         rows = _magnified(transitions, rewards, discount, best)
-        values = policy_values(transitions, rewards, discount, _one_hot(rows, len(rewards)))
+        values = policy_values(transitions, rewards, discount, one_hot(rows, len(rewards)))
         if not (values - best.values).sum() > 1e-9 * np.abs(best.values).max():
             break
         best = _iterate_policies(transitions, rewards, discount, rows)
@@ -202,7 +202,7 @@ def _iterate_policies(transitions: Transitions, rewards: Floats, discount: float
     """Policy iteration. Values must rise at each step, so it cannot cycle among ties."""
 
     def evaluate(chosen: Ints) -> Floats:
-        policy = _one_hot(chosen, len(rewards))
+        policy = one_hot(chosen, len(rewards))
         if discount < 1:
             return chain_values(transitions.chain(policy), rewards[chosen], discount)
         return policy_values(transitions, rewards, discount, policy)

@@ -4,7 +4,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from expdesign.design import Constraint, InfeasibleError, Objective, solve_program
+from expdesign.design import Constraint, InfeasibleError, Objective, allocate, solve_program
+from expdesign.model import Problem
 from expdesign.support.errors import InputError
 
 SOLVERS = ["direct", "cvxpy"]
@@ -105,6 +106,17 @@ def test_a_group_budget_holds_and_the_rest_is_spread_evenly(budget):
     assert samples == pytest.approx(budget * np.array([0.05, 0.05, 0.3, 0.3, 0.3]), rel=1e-4)
     assert samples[:2].sum() <= 0.1 * budget
     assert samples.sum() == budget
+
+
+@pytest.mark.parametrize("kind", ["pairs", "pools", "periods"])
+def test_a_group_of_states_keeps_its_budget_whatever_the_units_are(kind):
+    problem = Problem.from_pairs(itertools.product("abc", "xy"), periods=2)
+    if kind != "pairs":
+        changes = {"pools": {"y": "alike"}} if kind == "pools" else {"units": problem.units.by_period(2)}
+        problem = problem.replace(**changes)
+    group = Constraint.group_budget(problem, ["b"], at_most=8)
+    plan = allocate(problem, 600, constraints=[group]).to_frame()
+    assert (plan["samples"].sum(), plan["samples"][plan["state"] == "b"].sum()) == (600, 8)
 
 
 def test_rounding_keeps_lower_limits_and_equalities():

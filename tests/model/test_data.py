@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import counts_of, random_mdp
 
@@ -72,3 +73,34 @@ def test_merging_keeps_differences_and_reweighting_drops_zeros():
     assert ours.merged(theirs._replace(weight=-theirs.weight)).weight.tolist() == [1, 0, -4, 2]
     kept = ours.reweighted(np.array([0.0, 7.0, 0.0]))
     assert [part.tolist() for part in kept] == [[0, 1, 1], [1], [1.0], [7.0]]
+
+
+@pytest.mark.parametrize("periods", [None, 3])
+def test_arrays_of_the_wrong_size_are_refused_before_a_compiled_loop_reads_past_them(periods):
+    mdp, short = random_mdp(0).replace(periods=periods, discount=0.9), np.zeros(2)
+    for call in (mdp.action_values, mdp.moments, mdp.optimise, mdp.shortfall):
+        with pytest.raises(InputError, match=r"must have the shape .*, not \(2,\)"):
+            call(short)
+    values = mdp.solve().values
+    assert mdp.action_values(values.tolist()) == pytest.approx(mdp.moments(values)[0])
+
+
+def test_mistaken_arguments_get_an_error_that_says_what_is_wanted():
+    mdp = random_mdp(0, discount=0.9)
+    problem, policy = mdp.problem, Policy.random(mdp.problem)
+    for call, message in [
+        (lambda: mdp.optimise(mdp.rewards, guess=np.zeros(2)), "the guess must have the shape"),
+        (lambda: Policy.from_pairs(problem, np.zeros(6, int)), "one of its own pairs"),
+        (lambda: Policy(problem, np.ones(2)), "must have the shape"),
+        (lambda: policy.mixed(policy, 2), "the share must be at most 1"),
+        (lambda: mdp.solve(tolerance="fine"), "the tolerance must be above 0"),
+        (lambda: mdp.replace(start=["a", "b"]), "holds probabilities"),
+        (lambda: estimate(mdp), "needs Counts, not MDP"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+def test_a_series_gives_the_start_by_its_labels():
+    start = random_mdp(0).replace(start=pd.Series({4: 0.75, 1: 0.25})).problem.start
+    assert start.tolist() == [0, 0.25, 0, 0, 0.75, 0]

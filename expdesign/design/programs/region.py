@@ -60,7 +60,7 @@ class Constraint:
     def group_budget(
         cls, problem: Problem, states: Iterable[Label], *, at_most: float = math.inf, at_least: float = 0.0
     ) -> "Constraint":
-        """Limits on what is spent in a group of states.
+        """Limits on what is spent in a group of states. A pool counts in the state where it is drawn.
 
         Parameters
         ----------
@@ -75,7 +75,10 @@ class Constraint:
         -------
         Constraint
         """
-        inside = np.isin(problem.pair_state, [problem.state(label) for label in states])
+        if problem.parameters:
+            raise InputError(f"the samples of {problem.name} are of parameters, which belong to no state")
+        drawn_in = problem.pair_state[problem.link.pair]
+        inside = np.isin(drawn_in, [problem.state(label) for label in states])
         return cls(problem.costs * inside, at_most, at_least)
 
 
