@@ -56,6 +56,7 @@ def compare(
     *sources: Annotated[str, Parameter(help=f"{SOURCES} By default, three built-in problems.")],
     study: StudyOptions = StudyOptions(),
     output: Annotated[str | None, option("DIR", "Write runs.csv, the tables, figures and report.")] = None,
+    store: Annotated[str | None, option("DIR", "Keep a simulator's samples, and resume from them.")] = None,
     format: Annotated[Format, option("text|markdown|latex|csv", "How to print the tables.")] = "text",
     report: Report = None,
     figures: Figures = None,
@@ -72,7 +73,7 @@ def compare(
     if output is not None:
         check_folder(output, inputs)
         outputs.paths["output"] = output
-    result = _comparison(sources, study, linear, problem, common)
+    result = _comparison(sources, study, linear, problem, common, store)
     outputs.write("runs.csv, the tables and report.html", lambda folder: result.save(folder, inputs=inputs))
     outputs.report(result)
     if format != "text":
@@ -86,6 +87,7 @@ def _comparison(
     linear: RolloutOptions,
     problem: ProblemOptions,
     common: CommonOptions,
+    store: str | None,
 ) -> "xd.Comparison":
     from expdesign.studies.compare import DEFAULT_PROBLEMS
 
@@ -93,6 +95,8 @@ def _comparison(
     given["rng"] = common.seed
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     options["announce"] = (lambda _: None) if common.quiet else _announce
+    if store is not None and (linear.given or any(map(is_study, sources))):
+        raise InputError("compare keeps no --store with --features, or for a study's file")
     if linear.given:
         refuse_unused([study], {}, but=_WITH_FEATURES)
         if not sources or not study.budgets:
@@ -130,7 +134,7 @@ def _comparison(
         )
         options["truth"] = truth if Path(str(truth)).is_file() else xd.load(truth, declared)
     options["data"] = [counts for _, counts in loaded] if problem.data else None
-    return xd.compare(models, jobs=common.jobs, **options)
+    return xd.compare(models, jobs=common.jobs, store=store, **options)
 
 
 def _announce(sentence: str) -> None:

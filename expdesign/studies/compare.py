@@ -7,12 +7,13 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from expdesign.collection import Simulator, worker_count
+from expdesign.collection import Collector, Simulator, is_store, worker_count
 from expdesign.collection.workers import in_parallel
 from expdesign.model import MDP, Counts, Problem
 from expdesign.reporting.comparisons import cost_of_calls, on_parameters
@@ -25,9 +26,10 @@ from expdesign.studies.lineup import (
     baseline_among,
     numbered,
 )
-from expdesign.studies.trials import Replicates, Subject, run_replicates
+from expdesign.studies.trials import Replicates, Stores, Subject, TabularTrial, run_replicates
 from expdesign.studies.truth import Truth, is_left_to_priors, matched, of_reference, reference_part
 from expdesign.support.errors import InputError
+from expdesign.support.files import FilePath
 from expdesign.support.job_options import REFERENCE_PARTS, REPLICATES, CompareOptions
 from expdesign.support.limits import MAX_RUNS, refuse_above
 from expdesign.support.options import listed
@@ -42,6 +44,7 @@ DEFAULT_PROBLEMS = ("garnet", "inventory", "gridworld")
 #: Seconds of work before workers are started, which is about what starting them takes.
 _HEAD_START = 2.0
 _FEWEST_TASKS = 4
+_SEED_STORE = "seed.db"
 
 
 def compare(
@@ -52,6 +55,7 @@ def compare(
     data: Counts | Sequence[Counts | None] | None = None,
     jobs: int | None = None,
     mapper: Mapper | None = None,
+    store: FilePath | None = None,
     rng: Seed = None,
     progress: Progress | None = None,
     announce: Callable[[str], object] | None = None,
@@ -69,6 +73,9 @@ def compare(
     jobs, mapper
         Processes, by default one a core for models and one in all for simulators; or a `Mapper` that runs
         the tasks in their place. The result depends on neither.
+    store
+        A folder that keeps the samples of simulators, with a store for each run. The same call then pays only
+        for what is missing, as does one with more replicates or strategies.
     rng, progress
         As for `run`, which repeats any run with ``rng=comparison.stream_of(problem, replicate)``.
     announce
@@ -98,9 +105,10 @@ def compare(
     entries = _entries(lineup, sources, truth, replicates, data)
     _check_and_announce(lineup, entries, announce)
     workers = worker_count(1 if jobs is None and lineup.has_simulators else jobs)
-    mapper, stream = mapper or partial(in_parallel, jobs=workers, head_start=_HEAD_START), as_stream(rng)
+    mapper = mapper or partial(in_parallel, jobs=workers, head_start=_HEAD_START)
+    folder, stream = (None, as_stream(rng)) if store is None else _opened(store, sources, rng)
     with reporting_to(progress):
-        laid_out = {entry.name: _laid_out(entry, lineup, stream, mapper) for entry in entries}
+        laid_out = {entry.name: _laid_out(entry, lineup, stream, mapper, folder) for entry in entries}
         results = _run_trials(laid_out, stream, chosen.saving_of, mapper)
     return _gathered(results, lineup, laid_out, stream)
 
@@ -221,7 +229,22 @@ def _check_and_announce(
             warnings.warn(sentence, stacklevel=3)
 
 
-def _laid_out(entry: _Entry, lineup: Lineup, stream: Stream, mapper: Mapper) -> ComparedProblem:
+def _opened(store: FilePath, sources: Mapping[str, Compared], rng: Seed) -> tuple[Path, Stream]:
+    """The folder of the stores, and the seed of their runs, which a store without samples keeps."""
+    simulators = [source for source in sources.values() if isinstance(source, Simulator)]
+    if not simulators:
+        raise InputError("a store keeps the samples of a simulator of pairs, and there is none here")
+    # A failure names the store of its run, so that stands for its folder.
+    folder = Path(store).absolute().parent if is_store(store) else Path(store).absolute()
+    if folder.is_file() or (is_store(store) and not (folder / _SEED_STORE).exists()):
+        raise InputError(f"compare keeps a store for each run, so it needs a folder, and {store} is a file")
+    with Collector(simulators[0], rng=rng, store=folder / _SEED_STORE) as collector:
+        return folder, collector.stream
+
+
+def _laid_out(
+    entry: _Entry, lineup: Lineup, stream: Stream, mapper: Mapper, folder: Path | None
+) -> ComparedProblem:
     """The trials on one problem, after drawing its reference sample if it needs one."""
     name, source, truth, replicates, data = entry
     facts: dict[str, Any] = {"name": name, "replicates": replicates}
@@ -236,12 +259,21 @@ def _laid_out(entry: _Entry, lineup: Lineup, stream: Stream, mapper: Mapper) -> 
         judge = Truth(source)
     else:
         size, own = lineup.reference_size(source), stream.child(name, "reference")
-        tasks = [(source, size // REFERENCE_PARTS, own.child(part)) for part in range(REFERENCE_PARTS)]
+        stores, streams = Stores(folder, f"reference of {size}"), map(own.child, range(REFERENCE_PARTS))
+        tasks = [(source, size // REFERENCE_PARTS, each, stores.of(each)) for each in streams]
         parts = in_order(f"reference sample of {name}", mapper(reference_part, tasks), len(tasks))
         assumptions += next((part.violations for part in parts if part.violations), ())
         judge = of_reference(source.problem, parts)
         facts |= {"reference": size, "reference_error": judge.error(judge.model.solve().policy)}
-    return lineup.tabular(source, judge, data, assumptions=assumptions, **facts)
+    problem = lineup.tabular(source, judge, data, assumptions=assumptions, **facts)
+    if folder is None or isinstance(source, MDP):
+        return problem
+    trials = {
+        label: dataclasses.replace(trial, stores=Stores(folder, label))
+        for label, trial in problem.trials.items()
+        if isinstance(trial, TabularTrial)
+    }
+    return dataclasses.replace(problem, trials=trials)
 
 
 def _run_trials(

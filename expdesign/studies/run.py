@@ -28,8 +28,6 @@ from expdesign.support.streams import Seed, digest
 
 #: Real episodes get this share of the samples, between these numbers, and of the budget at most.
 _EPISODE_SHARE, _LEAST_STEPS, _MOST_STEPS = 0.1, 500, 20_000
-#: With fewer calls of each pair, a random simulator too may well show no variation.
-_CALLS_TO_VARY = 10
 
 
 def run(
@@ -143,9 +141,11 @@ def run(
 
 def experiment_on(source: MDP | Simulator, **options: Any) -> Experiment:
     """The `Experiment` that `run` carries out on `source`."""
-    return (
-        Experiment(source.problem, **options) if isinstance(source, MDP) else _SimulatorRun(source, **options)
-    )
+    if isinstance(source, Simulator):
+        return _SimulatorRun(source, **options)
+    # The model is the truth of this run, so what was inferred from its rows holds for the data in hand too.
+    has_data = getattr(options.get("data"), "samples", 0) > 0
+    return Experiment(source.problem.replace(inferred=frozenset()) if has_data else source.problem, **options)
 
 
 class _SimulatorRun(Experiment):
@@ -188,10 +188,9 @@ class _SimulatorRun(Experiment):
 
     def result(self) -> RunResult:
         result, problem = super().result(), self.counts.problem
-        notes = [absorbing_note(self.counts), _constancy_note(self.counts)]
-        if not (new := [note for note in notes if note and note not in problem.assumptions]):
+        if (note := absorbing_note(self.counts)) in ("", *problem.assumptions):
             return result
-        noted = problem.replace(assumptions=(*problem.assumptions, *new))
+        noted = problem.replace(assumptions=(*problem.assumptions, note))
         return dataclasses.replace(result, counts=dataclasses.replace(result.counts, problem=noted))
 
     def _episodes_before(self, plan: Plan) -> LoggingPlan | None:
@@ -207,13 +206,3 @@ class _SimulatorRun(Experiment):
             chances = (chances + estimate(self.counts).policy.probabilities) / 2
         batch = f"episodes-{batch_id(self.counts, chances, str(steps))}"
         return LoggingPlan(problem, Policy(problem, chances), steps, episode_length_of(problem, None), batch)
-
-
-def _constancy_note(counts: Counts) -> str:
-    """A sentence if no outcome ever varied. A program that ignores its seed cannot be told from that."""
-    if np.diff(counts.outcomes.offsets).max() > 1 or counts.n.max() < _CALLS_TO_VARY:
-        return ""
-    return (
-        "Every call of a pair gave the same outcome, as from a deterministic simulator. If yours is random, "
-        "it ignores its rng, and these results do not hold."
-    )

@@ -1,9 +1,11 @@
 """One strategy on one problem: running its replicates, and what is measured on each."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -91,6 +93,21 @@ class FreshLog(NamedTuple):
     steps: int
 
 
+class Stores(NamedTuple):
+    """Where a comparison keeps the samples of what it calls `name`, if it has a `folder` for them.
+
+    Each run has a store of its own, since runs go on side by side and a store has one writer.
+    """
+
+    folder: Path | None = None
+    name: str = ""
+
+    def of(self, stream: Stream) -> Path | None:
+        """The store of the run on `stream`."""
+        title = re.sub(r"\W+", "-", self.name, flags=re.ASCII)[:60]
+        return self.folder and self.folder / f"{title}-{stream.child(self.name).batch}.db"
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TabularTrial:
     """A method that draws from `source`, after the `data` in hand and a `log`, and is judged by `truth`.
@@ -109,6 +126,7 @@ class TabularTrial:
     log: FreshLog | None
     certificate: bool
     until_certified: bool
+    stores: Stores = field(default_factory=Stores)
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -142,7 +160,7 @@ class TabularTrial:
             yield from self._replicate(stream)
 
     def _replicate(self, stream: Stream) -> Iterator[tuple[Measures, Floats | None]]:
-        with Collector(self.source, rng=stream, rescue=False) as collector:
+        with Collector(self.source, rng=stream, store=self.stores.of(stream), rescue=False) as collector:
             if self.until_certified:
                 yield self._until_certified(collector)
             elif self._fixed_plans:
@@ -157,7 +175,8 @@ class TabularTrial:
     def _until_certified(self, collector: Collector) -> tuple[Measures, Floats]:
         cap, data = self.budgets[0], self._data_in_hand(collector.stream)
         experiment = self._experiment(cap if cap < math.inf else None, data, collector.stream)
-        experiment.run(collector)
+        while experiment.advance(collector.collect):  # A store supplies samples, but never its plans.
+            pass
         result = experiment.result()
         if result.stop is Stop.WITHHELD:
             from expdesign.bounds import withheld
@@ -231,7 +250,7 @@ class TabularTrial:
             return self.data
         free, own = self.source.replace(costs=1.0), stream.child("log")
         given = Counts.empty(free.problem) if self.data is None else self.data.replace(costs=1.0)
-        with Collector(free, rng=own, rescue=False) as collector:
+        with Collector(free, rng=own, store=self.stores.of(own), rescue=False) as collector:
             return given + collector.collect(plan_round(self.log.strategy, given, self.log.steps, own))
 
     @cached_property

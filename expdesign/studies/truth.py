@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.linalg import hadamard
 from expdesign.collection import Simulator, collect
 from expdesign.design import Allocation, StrategyRefusedError
 from expdesign.model import MDP, Counts, Knowledge, Outcomes, Policy, Problem
+from expdesign.model.scenarios import Draws
 from expdesign.support.arrays import Ints
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_COUPLED
@@ -126,12 +128,13 @@ def default_size(problem: Problem, budget: float) -> int:
     return 2 ** math.ceil(math.log2(wanted))
 
 
-def reference_part(simulator: Simulator, size: int, stream: Stream) -> Counts:
+def reference_part(simulator: Simulator, size: int, stream: Stream, store: Path | None = None) -> Counts:
     """The shares in `size` stratified samples of each pair, whatever its price and its limits."""
     free = simulator.replace(costs=1.0, floors=0.0, caps=math.inf)
     samples = size * free.problem.needs_samples.astype(np.int64)
     plan = Allocation(free.problem, samples, "reference")
-    counts = collect(free, plan, draws="stratified" if plan.size <= MAX_COUPLED else None, rng=stream)
+    draws: Draws | None = "stratified" if plan.size <= MAX_COUPLED else None
+    counts = collect(free, plan, draws=draws, rng=stream, store=store)
     return Counts(counts.problem, _with_mean_rewards(counts.shares()), violations=counts.violations)
 
 

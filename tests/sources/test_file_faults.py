@@ -220,7 +220,8 @@ def test_real_samples_take_no_range_from_a_guess_that_they_are_added_to():
         assert xd.certify(counts).regret_bound is None
     dear = xd.read_log(log.assign(cost=log["cost"] + 5000), guess.problem, reward_range=(0, 9000))
     assert told(dear).problem.reward_range == (own + dear).problem.reward_range == (0, 9000)
-    for counts in (told(own), own + xd.Counts.empty(real.problem)):
+    # In a run on the model, the model is the truth.
+    for counts in (told(own), own + xd.Counts.empty(real.problem), xd.run(guess, 30, data=real).counts):
         assert counts.problem.reward_range == guess.problem.reward_range
         assert xd.certify(counts).regret_bound is not None
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -141,3 +143,35 @@ def test_bad_input_is_refused_before_a_call(options, message):
     with pytest.raises(xd.InputError, match=message):
         xd.compare(source, **options)
     assert not calls
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"per_pair": [4, 8], "logged": 10}, {"until_certified": True, "epsilon": 0.5, "budgets": [300]}],
+)
+def test_a_comparison_resumes_from_its_stores_and_pays_for_no_call_twice(options, tmp_path):
+    calls, failing = [], []
+
+    def step(state, action, rng):
+        if len(calls) in failing:
+            raise RuntimeError("power cut")
+        calls.append(action)
+        return None, float(rng.random() < 0.4 + 0.2 * action), True
+
+    declared = {"discount": 0.5, "reward_range": (0, 1), "return_range": (0, 1), "start": "s"}
+    source = xd.from_function(step, actions={"s": [0, 1]}, **declared)
+    options = {"strategies": ["uniform", "q-ocba"], "replicates": 2, "reference": 16, **options}
+    expected, total = xd.compare(source, **options, rng=3).runs, len(calls)
+    calls.clear()
+    failing.append(total - 5)
+    with pytest.raises(xd.ExpdesignError, match=r"--store (\S+)") as failure:
+        xd.compare(source, **options, rng=3, store=tmp_path / "kept")
+    failing.clear()
+    named = re.search(r"--store '?([^' ]+)", str(failure.value))[1]
+    for store in (named, tmp_path / "kept"):
+        assert xd.compare(source, **options, store=store).runs.equals(expected)
+        assert len(calls) <= total
+    with pytest.raises(xd.InputError, match="another seed"):
+        xd.compare(source, **options, rng=4, store=tmp_path / "kept")
+    with pytest.raises(xd.InputError, match="there is none here"):
+        xd.compare("garnet", store=tmp_path / "other")

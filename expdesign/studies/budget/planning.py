@@ -180,7 +180,8 @@ def _in_hand(source: object, data: Counts | None) -> Counts:
     counts = source if isinstance(source, Counts) else Counts.empty(problem)
     if problem.actions_assumed:
         allocate(counts, problem.costs.max(), strategy="uniform")  # Asks which actions are possible.
-    return counts if data is None else counts + data
+    # This is a forecast, for which a model's own range may stand.
+    return counts if data is None else counts.replace(inferred=frozenset()) + data
 
 
 def _plan(search: Search, model: MDP | None, draws: Draws | None) -> BudgetPlan:
