@@ -260,8 +260,10 @@ class SamplesByDraws:
         Where the list of states is open, the data chose the units. The i-th to be sampled gets the share
         1/log₂(i + 1) − 1/log₂(i + 2), and the last has the least. Once scenarios have been seen, that order
         proves nothing, and what is left, 1/log₂(i + 2) at least, is shared by the units' names.
+
+        Where the data chose how a panel is read, that reading has only its own share of `delta`.
         """
-        problem = self.layout.problem
+        problem, delta = self.layout.problem, delta * math.prod(self.counts.risk_shares)
         if problem.closed:
             return math.log(self.n_weighted / delta)
         last = max(int(np.count_nonzero(self.counts.n)), 1)

@@ -33,6 +33,9 @@ from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.streams import digest
 
+#: The share of δ for a panel that could have lost rows beside its endings, and lost none before some time.
+ALL_ROWS_SHARE = 0.8
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Counts(Tabular):
@@ -59,6 +62,8 @@ class Counts(Tabular):
     censored
         Those of the samples that came from panels with drop-outs, a panel each. How many a pair kept depends
         on rows that were left out, and the guarantees allow for that.
+    risk_shares
+        For each log whose data chose how its rows without a next state are read, that reading's share of δ.
     """
 
     problem: Problem
@@ -70,6 +75,7 @@ class Counts(Tabular):
     followed: Floats | None = None
     by_pair: Outcomes | None = None
     censored: tuple[Outcomes, ...] = ()
+    risk_shares: tuple[float, ...] = ()
 
     @classmethod
     def empty(cls, problem: Problem) -> Counts:
@@ -293,6 +299,7 @@ class Counts(Tabular):
             self.checks + other.checks,
             np.sum(followed, axis=0) if followed else None,
             censored=self.censored + other.censored,
+            risk_shares=self.risk_shares + other.risk_shares,
         )
         return total.pooled(problem, self.taken.merged(other.taken)) if problem.link.pooled else total
 
@@ -389,7 +396,11 @@ class Counts(Tabular):
         link = self.problem.parameters
         frame = link.frame(self.outcomes) if link else self._steps()
         shown_again = (CONTRADICTED, *REFUTED.values())
-        if reasons := [each for each in self.regrouped().violations if not each.startswith(shown_again)]:
+        reasons = [each for each in self.violations if not each.startswith(shown_again)]
+        # A log of counts gets all of δ, which only one way to read a panel may have.
+        if self.censored or min(self.risk_shares, default=1) < ALL_ROWS_SHARE:
+            reasons.append(REGROUPED)
+        if reasons:
             frame["withheld"] = pd.Series([REASON_JOINER.join(reasons)]).reindex(frame.index)
         return frame
 

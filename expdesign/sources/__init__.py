@@ -3,7 +3,6 @@
 from expdesign.sources.arrays import from_arrays
 from expdesign.sources.environments import from_gymnasium
 from expdesign.sources.functions import from_function
-from expdesign.sources.label_lists import read_labels
 from expdesign.sources.loading import (
     PROBLEMS,
     Loaded,
@@ -14,6 +13,7 @@ from expdesign.sources.loading import (
     source_files,
 )
 from expdesign.sources.logs import read_log, write_log
+from expdesign.sources.pairs import read_labels
 from expdesign.sources.plans import read_plan, read_policy, write_plan
 from expdesign.support.options import SourceOptions
 

@@ -79,8 +79,8 @@ _SERIES_FIELDS = ("unit", "time")
 class Cells(NamedTuple):
     """The columns that were found, by field, and the number by which the user knows each row.
 
-    `separator` is empty unless the source is text, and `unit` is the word for a row in messages. `repeats`
-    is the column ``count``, where that is not the user's but says how often each line was there. `titles`
+    `separator` is empty unless the source is text, and `unit` is the word for a row in messages. `file_order`
+    is there where equal lines were tallied in a column ``count``, and gives the row of each line. `titles`
     gives the user's title of each field's column, and `typed` a data frame's own columns.
     """
 
@@ -90,7 +90,7 @@ class Cells(NamedTuple):
     lines: range | Ints
     unit: str = "row"
     separator: str = ""
-    repeats: pa.ChunkedArray | None = None
+    file_order: Ints | None = None
     titles: Mapping[str, str] = {}
     typed: Mapping[str, pd.Series] = {}
 
@@ -152,6 +152,7 @@ class Wanted:
     lenient: bool = False
     #: Whether to keep a first column without a title, which is how pandas and R write the rows' names.
     row_names: bool = False
+    tally: bool = False
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.names if name not in _USUAL_NAMES]:
@@ -207,9 +208,7 @@ class Wanted:
     def best_row(self, rows: Sequence[Sequence[str]]) -> int:
         """The first of `rows` that serves best as the header."""
         best = max(range(len(rows)), key=lambda row: self.score(rows[row]))
-        if self.score(rows[best])[0] < len(
-            self.required
-        ):  # None fits, and the error should show the real one.
+        if self.score(rows[best])[0] < len(self.required):  # None fits: the error should show the real one.
             return next((row for row, header in enumerate(rows) if _is_wide(header)), best)
         return best
 

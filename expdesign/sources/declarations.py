@@ -11,9 +11,8 @@ from expdesign.collection import Simulator
 from expdesign.model import MDP, Counts, Knowledge, Label, Outcomes, Policy, Problem
 from expdesign.model.outcomes import SUM_TOLERANCE
 from expdesign.model.space import shared_outcomes
-from expdesign.sources.label_lists import names_a_file, terminal_labels
 from expdesign.sources.labels import find, some, spell
-from expdesign.sources.pairs import read_actions, with_limits
+from expdesign.sources.pairs import names_a_file, read_actions, terminal_labels, with_limits
 from expdesign.sources.rewards import common_sense, sense_of
 from expdesign.sources.table import InputTable, read_table
 from expdesign.support.arrays import Floats, Ints
@@ -173,7 +172,7 @@ def _declared(table: InputTable, problem: Problem) -> dict[str, pd.DataFrame]:
     pairs = table.pairs(problem)
     frame, declared = problem.labelled(pairs), {}
     if table.has("next_state") or table.has("probability"):
-        ended = table.flags("terminated") | table.labels("next_state", empty=True).among([""])
+        ended = table.flags("terminated") | table.labels("next_state", empty=True).is_empty()
         labels = np.fromiter([*problem.states, None], dtype=object)[table.next_states(problem, ended)]
         declared["successors"] = frame.assign(next_state=pd.Series(labels, dtype=object))
     if table.has("probability"):

@@ -7,11 +7,11 @@ from expdesign.collection import FunctionSimulator, Simulator, load_function
 from expdesign.collection.functions import own_code, period_parameter
 from expdesign.model import Problem
 from expdesign.sources.declarations import declare
-from expdesign.sources.label_lists import terminal_labels
 from expdesign.sources.pairs import (
     listed_pairs,
     problem_of_tables,
     read_actions,
+    terminal_labels,
     with_limits,
 )
 from expdesign.sources.periods import by_period

@@ -1,5 +1,6 @@
 """Labels: their text, their order, and recognising them after a spreadsheet has respelled them."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from expdesign.model import Label
-from expdesign.support.arrays import Bools, Ints
+from expdesign.support.arrays import Bools, Floats, Ints
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _PADDED = re.compile(r"\+|-?0\d")  # No spreadsheet turns 7 into 007 or +7.
@@ -43,14 +44,28 @@ class Labels(NamedTuple):
 
     def among(self, names: Iterable[str]) -> Bools:
         """Which rows bear one of `names`."""
-        hits = np.fromiter(map(set(names).__contains__, self.names), np.bool_, len(self.names))
-        return hits[self.codes] if hits.any() else np.zeros(len(self.codes), np.bool_)
+        if not (sought := set(names)) or sought.isdisjoint(self.names):
+            return np.zeros(len(self.codes), np.bool_)
+        return np.fromiter(map(sought.__contains__, self.names), np.bool_, len(self.names))[self.codes]
+
+    def is_empty(self) -> Bools:
+        """Which rows are empty."""
+        return self.codes == self.names.index("") if "" in self.names else np.zeros(len(self.codes), np.bool_)
+
+    def emptied(self, rows: Bools) -> "Labels":
+        """The same labels, with an empty cell in `rows`."""
+        names = self.names if "" in self.names else [*self.names, ""]
+        return Labels(np.where(rows, names.index(""), self.codes), names)
+
+    def ranks(self) -> Floats:
+        """For each row, the place of its label in the order of `in_order`."""
+        return self.positions(in_order(self.used())).astype(np.float64)
 
     def used(self) -> list[str]:
         """The names that some row bears."""
         borne = np.zeros(len(self.names), np.bool_)
         borne[self.codes] = True
-        return [self.names[code] for code in np.flatnonzero(borne).tolist()]
+        return list(itertools.compress(self.names, borne.tolist()))
 
     def positions(self, known: Sequence[Label], *, respelled: bool = False) -> Ints:
         """For each row, the position of its label in `known`, or −1. See `find`."""
@@ -116,9 +131,8 @@ def find(names: Sequence[str], known: Sequence[Label], *, respelled: bool = Fals
 def beyond(names: Iterable[str], known: Iterable[str]) -> list[str]:
     """The names that are not `known`, in order. A column with gaps is often saved with ``7.0`` for ``7``."""
     present = set(known)
-    return in_order(
-        name for name in names if present.isdisjoint((name, name.removesuffix(".0"), name + ".0"))
-    )
+    others = set(names) - present
+    return in_order(name for name in others if present.isdisjoint((name.removesuffix(".0"), name + ".0")))
 
 
 def in_order(names: Iterable[str]) -> list[str]:

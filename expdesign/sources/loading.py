@@ -19,13 +19,14 @@ from expdesign.sources.environments import from_gymnasium
 from expdesign.sources.episodes import episodes_frame, is_d4rl, is_episode
 from expdesign.sources.functions import from_function
 from expdesign.sources.logs import read_log
+from expdesign.sources.logs.readings import states_of
+from expdesign.sources.logs.series import FLAG_FIELDS, SERIES_FIELDS
+from expdesign.sources.logs.steps import LogSource, is_model, read_log_table
 from expdesign.sources.matrices import read_matrix, read_prism
 from expdesign.sources.models import MODEL_FIELDS, model_of
 from expdesign.sources.pairs import is_list_of_actions
 from expdesign.sources.parametric import formula_model, with_source_of_samples
-from expdesign.sources.readings import states_of
 from expdesign.sources.rewards import MissingRewardsError
-from expdesign.sources.steps import SERIES_FIELDS, LogSource, is_model, read_log_table
 from expdesign.sources.table import read_table
 from expdesign.support.errors import InputError
 from expdesign.support.files import is_array_file, is_file, read_arrays
@@ -230,11 +231,11 @@ def _load_table(source: Any, options: SourceOptions) -> MDP | list[Any]:
     if not table.has("next_state"):
         if is_list_of_actions(table.header) if options.actions is None else _is_same(source, options.actions):
             return []
-        if not any(map(table.has, ("episode", "unit", "time"))) and (model := read_matrix(source, options)):
+        if not any(map(table.has, SERIES_FIELDS)) and (model := read_matrix(source, options)):
             return model
         is_paid = table.has("reward") and title_suggests(table.title("reward")) != "cost"
         is_listed = "time" in (options.columns or {}) or options.lagged is not None or options.discount == 0
-        if not (is_paid or is_listed or any(map(table.has, (*SERIES_FIELDS, "probability")))):
+        if not (is_paid or is_listed or any(map(table.has, (*SERIES_FIELDS, *FLAG_FIELDS, "probability")))):
             raise InputError(
                 f"{missing_column(table.name, 'next_state', table.header, 'next_state')}. "
                 "If it only lists the allowed pairs, give it as --actions too"

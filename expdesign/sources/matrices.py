@@ -13,9 +13,9 @@ from expdesign.model import MDP
 from expdesign.sources.arrays import ONLY_ACTION
 from expdesign.sources.columns import Wanted
 from expdesign.sources.formats import read_cells
-from expdesign.sources.label_lists import read_labels
 from expdesign.sources.labels import beyond, find, some
 from expdesign.sources.models import MODEL_FIELDS, model_of
+from expdesign.sources.pairs import read_labels
 from expdesign.sources.table import InputTable, read_table, table_of
 from expdesign.support.errors import InputError
 from expdesign.support.files import is_file

@@ -67,7 +67,7 @@ def model_of(table: InputTable, options: SourceOptions, source: TableSource | No
 def model_structure(table: InputTable, impossible: Bools, notes: list[str]) -> tuple[Problem, Ints, Ints]:
     """The problem of a model's table, and each row's pair and next state. `impossible` rows lead nowhere."""
     problem, next_state = problem_of_tables([table]), table.labels("next_state", empty=True)
-    flagged = table.flags("terminated") | table.flags("done") | next_state.among([""]) | impossible
+    flagged = table.flags("terminated") | table.flags("done") | next_state.is_empty() | impossible
     acted = table.labels("state").used()
     if ends := beyond(next_state.take(~flagged).used(), acted):
         spellings = {label.casefold() for label in acted if len(label) > 1}

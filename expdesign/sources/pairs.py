@@ -1,5 +1,6 @@
-"""Which pairs a problem has: those of a table, and the costs, limits and pools in a table of actions."""
+"""Which pairs a problem has: those of its tables, those of ``--actions``, and the ends of ``--terminal``."""
 
+import csv
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from expdesign.model import UNKNOWN_ACTION, Label, Problem
-from expdesign.sources.columns import Wanted
-from expdesign.sources.labels import Labels, in_order, some
+from expdesign.sources.columns import MissingColumnError, Wanted
+from expdesign.sources.labels import Labels, find, in_order, some, spell, split_labels
 from expdesign.sources.table import InputTable, read_table
 from expdesign.support.arrays import Ints
 from expdesign.support.errors import InputError
@@ -19,6 +20,7 @@ from expdesign.support.limits import MAX_PAIRS, refuse_above
 from expdesign.support.options import SourceOptions
 
 _LIMITS = ("cost", "min", "max", "pool")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _TOTALS = [
     form(word) for word in ("total", "totals", "grand total", "sum") for form in (str.title, str.upper)
 ]
@@ -61,7 +63,7 @@ def problem_name(tables: Sequence[InputTable]) -> str:
 def typed_labels(names: Sequence[str], tables: Sequence[InputTable], *fields: str) -> list[Label]:
     """`names`, each as the number or tuple that a data frame among `tables` holds for it in these columns."""
     typed = {text: label for table in tables for text, label in table.typed_labels(*fields).items()}
-    return [typed.get(name, name) for name in names]
+    return [typed.get(name, name) for name in names] if typed else list(names)
 
 
 def every_pair(n_states: int, n_actions: int) -> tuple[Ints, Ints]:
@@ -130,3 +132,58 @@ def with_limits(problem: Problem, table: InputTable) -> Problem:
     )
     notes = [unread] if table.others else []
     return problem.replace(**changes, assumptions=tuple(dict.fromkeys([*problem.assumptions, *notes])))
+
+
+def names_a_file(value: Any) -> bool:
+    """Whether an option that takes labels or a file was given a file, be it one that does not exist."""
+    is_text = isinstance(value, str) and value.lower().endswith(_TABLE_SUFFIXES)
+    return is_text or isinstance(value, Path) or is_file(value)
+
+
+def ends_where_unacted(terminal: Any) -> bool:
+    """Whether ``--terminal`` makes an end of every state that is never acted from."""
+    return isinstance(terminal, str) and terminal == "unacted"
+
+
+def terminal_labels(terminal: Any, known: Sequence[Label]) -> list[str]:
+    """The labels that ``--terminal`` names."""
+    return [] if terminal is None or ends_where_unacted(terminal) else read_labels(terminal, known)
+
+
+def read_labels(given: Any, known: Sequence[Label] = ()) -> list[str]:
+    """The labels in a list, a text ``"a,b"``, or a file, spelled as in `known` where they are there."""
+    if isinstance(given, str) and given in map(str, known):
+        names = [given]
+    elif names_a_file(given) or isinstance(given, pd.DataFrame):
+        names = _labels_in(given, known)
+    elif isinstance(given, str):
+        names = split_labels(given)
+    else:
+        names = [spell(label) for label in (given if isinstance(given, Iterable) else [given])]
+    found = find(names, known, respelled=True).tolist()
+    return [name if at < 0 else str(known[at]) for name, at in zip(names, found, strict=True)]
+
+
+def _labels_in(source: Any, known: Sequence[Label]) -> list[str]:
+    """The lines of a bare list, or a table's ``state`` (where its ``terminal``, if it has one, is true)."""
+    try:
+        table = read_table(source, ["state"], ["terminated"], empty=True)
+    except MissingColumnError:
+        if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() not in (".csv", ".tsv", ".txt"):
+            raise
+        lines = Path(source).read_text("utf-8-sig", "replace").splitlines()
+        labels = set(map(str, known))
+        return [
+            name for line in map(str.strip, lines) for name in ([line] if line in labels else _cells(line))
+        ]
+    return (
+        (table.take(table.flags("terminated")) if table.has("terminated") else table).labels("state").used()
+    )
+
+
+def _cells(line: str) -> list[str]:
+    """The labels of a line as a spreadsheet saves it: perhaps quoted, several, or beside empty cells."""
+    if line.startswith("("):  # A tuple.
+        return [line]
+    cells = next(csv.reader([line], delimiter=";" if ";" in line else ",", skipinitialspace=True), [])
+    return [cell.strip() for cell in cells if cell.strip()]

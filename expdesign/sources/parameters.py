@@ -209,7 +209,7 @@ def _prices(
     found = {}
     for field in ("cost", "min", "max", "setup_cost"):
         given = (
-            ~table.labels(field, empty=True).among([""]) if table.has(field) else np.zeros(len(table), bool)
+            ~table.labels(field, empty=True).is_empty() if table.has(field) else np.zeros(len(table), bool)
         )
         values = np.full(len(table), math.nan)
         if given.any():

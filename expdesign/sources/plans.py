@@ -1,19 +1,20 @@
 """Files of policies and plans."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from expdesign.design import Allocation, LoggingPlan
 from expdesign.design.planning import episode_length_of
 from expdesign.design.plans import Plan, batch_id
 from expdesign.model import Counts, Policy, Problem
 from expdesign.model.scenarios import OWN_SEQUENCE, Coupling
-from expdesign.sources.draws import read_draws
-from expdesign.sources.labels import INTERVAL, as_respelled
-from expdesign.sources.observations import read_sizes
+from expdesign.sources.labels import INTERVAL, as_respelled, some
+from expdesign.sources.logs.draws import read_draws
 from expdesign.sources.periods import periods_of, rows_by_period
 from expdesign.sources.table import InputTable, read_table
 from expdesign.support.arrays import Floats, Ints
@@ -22,17 +23,8 @@ from expdesign.support.files import FilePath, write_table
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.options import TableSource
 
-_PLAN_FIELDS = (
-    "samples",
-    "probability",
-    "steps",
-    "episode_length",
-    "budget",
-    "batch",
-    "pair",
-    "period",
-    "draw",
-)
+_LOGGING_FIELDS = ("probability", "steps", "episode_length", "budget")
+_PLAN_FIELDS = ("samples", *_LOGGING_FIELDS, "batch", "pair", "period", "draw")
 
 
 def read_policy(source: TableSource, problem: Problem) -> Policy:
@@ -111,31 +103,27 @@ def read_plan(source: TableSource, problem: Problem) -> Plan:
         A plan for `collect`.
     """
     if problem.parameters:
-        samples, table = read_sizes(source, problem)
+        samples, table = _read_sizes(source, problem)
     else:
         table = read_table(source, ["state", "action"], _PLAN_FIELDS, empty=True)
-    batches = (
-        [name for name in table.labels("batch", empty=True).used() if name] if table.has("batch") else []
-    )
+    batches = table.entries("batch")
     if len(batches) > 1:
         raise InputError(
             f"{table.name} mixes the batches {batches[0]!r} and {batches[1]!r}: give each its own file"
         )
+
+    def batch(*content: Any) -> str:
+        return batches[0] if batches else batch_id(Counts.empty(problem), *content)
+
     if problem.parameters:
-        return Allocation(
-            problem, samples, batches[0] if batches else batch_id(Counts.empty(problem), samples)
-        )
+        return Allocation(problem, samples, batch(samples))
     if table.has("probability") and not table.has("samples"):
         policy = _policy(table, problem)
         steps = int(_setting(table, "steps"))
         length = int(_setting(table, "episode_length", episode_length_of(problem, None)))
         refuse_above(steps, MAX_SAMPLES, "steps")
-        batch = (
-            batches[0]
-            if batches
-            else batch_id(Counts.empty(problem), policy.probabilities, f"{steps} {length}")
-        )
-        return LoggingPlan(problem, policy, steps, length, batch, _setting(table, "budget", math.inf))
+        name = batch(policy.probabilities, f"{steps} {length}")
+        return LoggingPlan(problem, policy, steps, length, name, _setting(table, "budget", math.inf))
     numbers, link = table.numbers("samples", whole=True), problem.link
     refuse_above(numbers.sum(), MAX_SAMPLES, "samples")
     rows = link.row(_pairs(table, problem), periods_of(table, problem.periods) if link.by_period else None)
@@ -143,9 +131,35 @@ def read_plan(source: TableSource, problem: Problem) -> Plan:
         table.require_distinct(rows, table.describe)
     units = link.index.ravel()[rows]
     samples = np.bincount(units, numbers, problem.n_units).astype(np.int64)
-    batch = batches[0] if batches else batch_id(Counts.empty(problem), samples)
     coupling = _coupling(table, units, numbers, len(samples)) if is_coupled else None
-    return Allocation(problem, samples, batch, coupling=coupling)
+    return Allocation(problem, samples, batch(samples), coupling=coupling)
+
+
+def _read_sizes(source: Any, problem: Problem) -> tuple[Ints, InputTable]:
+    """The new samples of each parameter, from a table ``parameter, samples`` or a mapping, and that table.
+
+    A row may name a study. Either way, all parameters of a study get its samples.
+    """
+    link = problem.parameters
+    assert link is not None
+    if isinstance(source, Mapping) and "parameter" not in source:
+        source = pd.DataFrame(source.items(), columns=["parameter", "samples"])
+    table = read_table(source, ["parameter", "samples"], ["batch"], empty=True)
+    units = table.labels("parameter").positions([*link.names, *link.studies])
+    table.check(units >= 0, "parameter", f"is not one of those with a prior: {some(link.names)}")
+    table.require_distinct(units, lambda row: repr(table.labels("parameter").at(row)))
+    units, numbers = units % link.n_units, table.numbers("samples", whole=True)
+    refuse_above(numbers.sum(), MAX_SAMPLES, "samples")
+    is_open = (problem.caps[units] > 0) | (numbers == 0)
+    table.check(
+        is_open, "parameter", "cannot be sampled: the table of parameters gives it no cost, or a max of 0"
+    )
+    sizes = np.zeros(link.n_units, np.int64)
+    sizes[link.study[units]] = numbers
+    table.check(
+        sizes[link.study[units]] == numbers, "samples", "differ from those of the same study's other row"
+    )
+    return sizes[link.study], table
 
 
 def _coupling(table: InputTable, units: Ints, numbers: Floats, n_units: int) -> Coupling:

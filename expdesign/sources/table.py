@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from expdesign.model import Label, Problem
 from expdesign.sources.columns import Cells, Wanted, missing_column
 from expdesign.sources.formats import read_cells
-from expdesign.sources.labels import Labels, as_label, joint_codes, spell
+from expdesign.sources.labels import MISSING, Labels, as_label, joint_codes, spell
 from expdesign.sources.text import read_numbers
 from expdesign.support.arrays import Bools, Floats, Ints, by_halves, on_threads
 from expdesign.support.errors import InputError
@@ -38,6 +38,8 @@ class InputTable:
         self.name, self.header = cells.name, cells.header
         #: The titles of the columns that are no field, where those were asked for.
         self.others = list(others)
+        #: Where equal lines were tallied in a column ``count``: the row of each line of the file.
+        self.file_order = cells.file_order
 
     def __len__(self) -> int:
         return len(self._cells.lines)
@@ -63,6 +65,12 @@ class InputTable:
         lines = chosen + lines.start if isinstance(lines, range) else lines[chosen]
         return InputTable(self._cells._replace(columns=columns, lines=lines), self.others)
 
+    def untallied(self, lines: Ints) -> "InputTable":
+        """These `lines` of a table that has a `file_order`, each as a row of its own."""
+        assert self.file_order is not None
+        rows = self.without_field("count").take(self.file_order[lines])._cells
+        return InputTable(rows._replace(lines=lines + self._cells.lines[0], file_order=None), self.others)
+
     def named(self, name: str) -> "InputTable":
         """The same table under another name in messages."""
         return InputTable(self._cells._replace(name=name), self.others)
@@ -81,6 +89,8 @@ class InputTable:
 
     def without_field(self, field: str) -> "InputTable":
         """The table as if it had no column for `field`."""
+        if not self.has(field):
+            return self
         columns = {name: column for name, column in self._cells.columns.items() if name != field}
         return InputTable(self._cells._replace(columns=columns), self.others)
 
@@ -103,9 +113,13 @@ class InputTable:
         typed = {field: cells.typed[title] for field, title in titles.items() if title in cells.typed}
         return InputTable(cells._replace(columns=columns, titles=titles, typed=typed))
 
+    def line(self, row: int) -> str:
+        """The line of a row, for messages."""
+        return f"{self._cells.unit} {self._cells.lines[row]}"
+
     def place(self, row: int) -> str:
         """The file and the line of a row, for messages."""
-        return f"{self.name}, {self._cells.unit} {self._cells.lines[row]}"
+        return f"{self.name}, {self.line(row)}"
 
     def require(self, holds: Bools, fault: str | Callable[[int], str]) -> None:
         """Raise at the first row where `holds` is false. `fault` is the message, or makes it from the row."""
@@ -141,8 +155,22 @@ class InputTable:
             self._labels[field] = _cleaned(codes, values)
         labels = self._labels[field]
         if not empty and "" in labels.names:
-            self.check(~labels.among([""]), field, "is empty")
+            self.check(~labels.is_empty(), field, "is empty")
         return labels
+
+    def entries(self, field: str, joiner: str | None = None) -> list[str]:
+        """The distinct entries of an optional column, whose cells may each hold several between `joiner`."""
+        cells = self.labels(field, empty=True).used() if self.has(field) else []
+        parts = (part.strip() for cell in cells for part in (cell.split(joiner) if joiner else [cell]))
+        return list(dict.fromkeys(filter(None, parts)))
+
+    def groups(self, *fields: str, within: Ints | None = None) -> Ints:
+        """Numbers from 0 for the rows that agree in `within`, and in those of `fields` that the table has."""
+        groups = np.zeros(len(self), np.int64) if within is None else within
+        for field in filter(self.has, fields):
+            codes, values = self._labels.get(field) or _distinct(self._cells.columns[field])
+            groups = pd.factorize(groups * len(values) + codes)[0]
+        return groups
 
     def typed_labels(self, *fields: str) -> dict[str, Label]:
         """The numbers and tuples that a data frame holds in these columns, by their text."""
@@ -164,6 +192,15 @@ class InputTable:
         if whole:
             fits = ~np.isfinite(values) | ((values >= 0) & (values == np.floor(values)))
             self.check(fits, field, "is not a whole number of 0 or more")
+        return values
+
+    def readings(self, field: str, is_word: Callable[[str], bool] = MISSING.__contains__) -> Floats:
+        """A column of numbers, with NaN where a value is missing or the cell `is_word`."""
+        with contextlib.suppress(InputError):
+            return self.numbers(field, default=np.nan)
+        labels, values = self.labels(field, empty=True), np.full(len(self), np.nan)
+        is_number = ~labels.among(name for name in labels.names if name in MISSING or is_word(name))
+        values[is_number] = self.take(is_number).numbers(field)
         return values
 
     def _values(self, field: str, whole: bool) -> Floats:
@@ -268,6 +305,7 @@ def read_table(
     others: bool = False,
     lenient: bool = False,
     empty: bool = False,
+    tally: bool = False,
 ) -> InputTable:
     """Read the columns for some fields from a CSV, TSV, Excel or Parquet file, or a data frame.
 
@@ -283,13 +321,11 @@ def read_table(
         Whether an optional column may be absent although `names` names it.
     empty
         Whether the table may have no rows.
+    tally
+        Whether equal lines of a long log may come back as one row, with a ``count``.
     """
-    cells = read_cells(
-        source,
-        Wanted(
-            required, optional, {field: str(own) for field, own in (names or {}).items()}, others, lenient
-        ),
-    )
+    names = {field: str(own) for field, own in (names or {}).items()}
+    cells = read_cells(source, Wanted(required, optional, names, others, lenient, tally=tally))
     table = table_of(cells, [title for title in cells.columns if title not in (*required, *optional)])
     if len(table) == 0 and not empty:
         raise InputError(f"{table.name} has no rows below its header")
@@ -300,10 +336,14 @@ def table_of(cells: Cells, others: Sequence[str] = ()) -> InputTable:
     """The table of the rows of `cells` that are not empty."""
     table = InputTable(cells, others)
     blank = np.ones(len(table), np.bool_)
-    for column in cells.columns.values():
-        if blank.any() and column is not cells.repeats:
+    for field, column in cells.columns.items():
+        if blank.any() and (field != "count" or cells.file_order is None):
             blank &= _is_blank(column)
-    return table.take(~blank) if blank.any() else table
+    if not blank.any():
+        return table
+    if (order := cells.file_order) is not None:
+        table = InputTable(cells._replace(file_order=(np.cumsum(~blank) - 1)[order[~blank[order]]]), others)
+    return table.take(~blank)
 
 
 def _take(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:

@@ -27,7 +27,7 @@ _CASSANDRA = re.compile(rb"^ *(?:T *:|values *: *(?:reward|cost))", re.MULTILINE
 
 
 def read_text(path: Path, wanted: Wanted) -> Cells:
-    """Read a UTF-8 file. A long log may come back with each distinct line once, and a column ``count``."""
+    """Read a UTF-8 file. With ``tally``, a long log may come back with each distinct line once."""
     data = pa.input_stream(path, "gzip").read() if path.suffix.lower() == ".gz" else path.read_bytes()
     if len(data) > 2 * MAX_ROWS:
         refuse_above(_count_lines(data, 0) - 1, MAX_ROWS, f"rows in {path}")
@@ -48,18 +48,14 @@ def read_text(path: Path, wanted: Wanted) -> Cells:
         columns = {field: table[str(position)] for field, position in located.items()}
         return Cells(str(path), header, columns, kept, "line", separator)
 
-    if (
-        "count" in wanted.optional
-        and "next_state" in located
-        and located.keys() <= _UNORDERED
-        and _repeats(body)
-    ):
-        distinct, first, counts = _distinct_lines(body)
+    if wanted.tally and "next_state" in located and located.keys() <= _UNORDERED and _repeats(body):
+        distinct, order = _distinct_lines(body)
+        first = first_rows(order)
         with contextlib.suppress(InputError):  # Reading every line, below, names the right one.
             found = cells(distinct)
             if len(found.lines) == len(first) and _are_quotes_paired(distinct):
-                found.columns["count"] = pa.chunked_array([counts])
-                return found._replace(lines=first + above + 1, repeats=found.columns["count"])
+                found.columns["count"] = pa.chunked_array([np.bincount(order)])
+                return found._replace(lines=first + above + 1, file_order=order)
     found = cells(body)
     if quoted and len(found.lines) < _count_lines(data, start):
         _check_quotes(data[start:], separator, path, above)
@@ -100,8 +96,8 @@ def _are_quotes_paired(lines: pa.Buffer) -> bool:
     return b'"' not in text or all(line.count(b'"') % 2 == 0 for line in text.split(b"\n"))
 
 
-def _distinct_lines(body: pa.Buffer) -> tuple[pa.Buffer, Ints, Ints]:
-    """The distinct lines as one text, where each first stands, and how often each occurs."""
+def _distinct_lines(body: pa.Buffer) -> tuple[pa.Buffer, Ints]:
+    """The distinct lines as one text, and the position of each line among them."""
     codes = np.frombuffer(body, np.uint8)
     ends = [
         np.flatnonzero(codes[k : k + _HEAD_BYTES] == ord("\n")) + k + 1
@@ -112,8 +108,9 @@ def _distinct_lines(body: pa.Buffer) -> tuple[pa.Buffer, Ints, Ints]:
     )
     lines = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), body])
     encoded = lines.dictionary_encode()
-    groups, distinct = encoded.indices.to_numpy(), encoded.dictionary
-    return distinct.buffers()[2][: distinct.total_values_length], first_rows(groups), np.bincount(groups)
+    return encoded.dictionary.buffers()[2][
+        : encoded.dictionary.total_values_length
+    ], encoded.indices.to_numpy()
 
 
 def first_rows(groups: Ints) -> Ints:

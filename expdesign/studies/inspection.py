@@ -14,8 +14,8 @@ from expdesign.reporting import inspections
 from expdesign.reporting.pages import Printable
 from expdesign.reporting.screen import Screen
 from expdesign.sources.loading import Loaded, load_with_data
+from expdesign.sources.logs.steps import LogSource
 from expdesign.sources.rewards import MissingRewardsError
-from expdesign.sources.steps import LogSource
 from expdesign.support.arrays import Bools, Floats
 from expdesign.support.display import Tabular
 from expdesign.support.options import SourceOptions, combine

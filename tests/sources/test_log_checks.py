@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from helpers import shared_file
 
-from expdesign import InputError, certify, estimate, inspect, load, read_log
+from expdesign import InputError, allocate, certify, collect, estimate, inspect, load, read_log
 from expdesign.cli.app import main
-from expdesign.sources.checks.markov import log_evidence
+from expdesign.sources.logs.markov import log_evidence
 
 CASES = Path(__file__).parents[1] / "cases"
 
@@ -392,3 +392,80 @@ def test_a_row_of_totals_is_no_action():
     actions = pd.DataFrame({"action": ["go", "stay", "Total"], "cost": [1, 2, 3]})
     with pytest.raises(InputError, match="'Total' looks like a row of totals"):
         read_log(walk(lambda *_: 0.5, episodes=2), actions=actions)
+
+
+def river(episodes=40, steps=25, slip=0.4):
+    """Episodes on a line of five states, where a random action moves left or right unless it slips."""
+    rng, rows = np.random.default_rng(0), []
+    for episode in range(episodes):
+        state = 2
+        for _ in range(steps):
+            action = int(rng.integers(2))
+            after = state if rng.random() < slip else min(max(state + 2 * action - 1, 0), 4)
+            rows.append((episode, state, action, float(state == 4), after))
+            state = after
+    return pd.DataFrame(rows, columns=["episode", "state", "action", "reward", "next_state"])
+
+
+@pytest.mark.parametrize("dropped", [[], ["episode"], ["next_state"]])
+@pytest.mark.parametrize(("shift", "rows"), [(0, 1000), (100, 1000), (100, 200)])
+def test_episodes_that_are_there_twice_without_times(dropped, shift, rows):
+    log = river()
+    assert read_log(log.drop(columns=dropped)).violations == ()
+    twice = pd.concat([log, log[:rows].assign(episode=log["episode"][:rows] + shift)]).drop(columns=dropped)
+    assert "Remove the copies" in read_log(twice).violations[0]
+    assert "copies" not in results(read_log(twice, repeats="keep"))
+
+
+def test_copies_that_are_shuffled_or_counted():
+    garnet = load("garnet", env_options={"size": 6})
+    tally = collect(garnet, allocate(garnet, 600, strategy="uniform"), rng=0).to_frame()
+    single = tally.loc[tally.index.repeat(tally["count"])].drop(columns="count")
+    for log in (tally, single, single.sample(frac=1, random_state=0)):
+        assert read_log(log).violations == ()
+        twice = pd.concat([log, log]).sample(frac=1, random_state=0)
+        assert "every row is there 2 times" in read_log(twice).violations[0]
+
+
+def test_a_deterministic_model_repeats_itself_by_right():
+    one = river(episodes=1, steps=300, slip=0)
+    log = pd.concat([one.assign(episode=episode) for episode in range(10)])
+    assert read_log(log).violations == read_log(log.drop(columns="next_state")).violations == ()
+
+
+def test_a_long_log_whose_equal_lines_are_tallied_is_still_checked_in_its_order(tmp_path):
+    file, columns = tmp_path / "log.csv", ["state", "action", "reward", "next_state"]
+    states = np.random.default_rng(0).integers(2, size=130_001)
+    clean = pd.DataFrame({"state": states[:-1], "action": "go", "reward": 0, "next_state": states[1:]})
+    sticky = walk(lambda episode, step, previous: 0.3 + 0.4 * previous, episodes=650, steps=200)[columns]
+    for log, failed in ((clean, []), (pd.concat([clean, clean]), ["copies"]), (sticky, ["previous step"])):
+        log.to_csv(file, index=False)
+        assert [name for name, result in results(read_log(file)).items() if result == "failed"] == failed
+
+
+def test_a_panel_without_times_whose_actions_explain_the_row_before():
+    panel = river().drop(columns="next_state")
+    assert "rows run forward" in " ".join(
+        getattr(n, "brief", "") for n in read_log(panel).problem.assumptions
+    )
+    with pytest.raises(InputError, match=r"listed backwards.*--column time="):
+        read_log(panel[::-1])
+    assert read_log(panel[::-1], columns={"time": ""}).samples == 960
+
+
+@pytest.mark.parametrize("draws", ["independent", "common", "stratified"])
+@pytest.mark.parametrize("dropped", [["draw"], ["draw", "count"]])
+def test_coupled_samples_that_have_lost_their_draws_and_their_batch(draws, dropped):
+    model = load("riverswim")
+    rows = collect(model, allocate(model, 2400, strategy="uniform", draws=draws), rng=0).to_frame()
+    rows = rows.loc[rows.index.repeat(rows["count"])].assign(count=1)
+    assert read_log(rows).violations == ()
+    found = read_log(rows.drop(columns=dropped, errors="ignore")).violations
+    assert found == () if draws == "independent" else f"as on {draws} draws" in found[-1]
+
+
+def test_batches_that_are_each_sorted_by_their_outcomes_are_not_taken_for_common_draws():
+    model = load("garnet")
+    plan = allocate(model, 750, strategy="uniform")
+    rows = pd.concat([collect(model, plan, rng=seed).to_frame() for seed in range(4)], ignore_index=True)
+    assert read_log(rows.loc[rows.index.repeat(rows["count"])].drop(columns="count")).violations == ()

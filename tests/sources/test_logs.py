@@ -1,5 +1,6 @@
 """Logs: what they are taken to say, and what is assumed where they say nothing."""
 
+import dataclasses
 import json
 import types
 
@@ -317,6 +318,24 @@ def test_a_watch_that_stops_at_one_age_keeps_its_guarantee():
     panel = watched_coins(np.full(600, 3))
     counts = read_log(panel.assign(time=panel["time"] + panel["id"] % 7))
     assert (counts.samples, counts.violations) == ((panel["time"] < 2).sum(), ())
+
+
+def test_the_readings_of_a_panel_share_delta():
+    declared = {"discount": 0.9, "reward_range": (0, 1), "closed": True, "start": "s"}
+    whole, aged = watched_coins([99] * 600), watched_coins([3] * 600)
+    endless = aged[~aged.groupby("id")["terminated"].transform("any")]
+    dropping = watched_coins(np.resize([1, 2, 30], 600))
+    by_age = 0.1 * (1 / np.log2(4) - 1 / np.log2(5))
+    for panel, share in ((whole, 0.8), (aged, by_age), (endless, 0.05), (dropping, 0.05)):
+        counts = read_log(panel, **declared)
+        assert counts.risk_shares == pytest.approx([share])
+        unshared = dataclasses.replace(counts, risk_shares=())
+        radii = [confidence_sets(*each).means.radius for each in ((counts, 0.05), (unshared, 0.05 * share))]
+        assert radii[0] == pytest.approx(radii[1])
+        assert bool(read_log(counts.to_frame()).violations) == (panel is not whole)
+        assert read_log([counts]).risk_shares == counts.risk_shares
+    assert read_log([whole, aged], repeats="keep").risk_shares == pytest.approx([0.8, by_age])
+    assert read_log(endless.drop(columns="terminated")).risk_shares == ()
 
 
 def test_a_first_state_counts_although_no_step_from_it_was_seen():

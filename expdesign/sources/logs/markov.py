@@ -3,9 +3,7 @@
 A dependence counts where the evidence is strong and the effect matters.
 
 Evidence. A pair's rows are split into groups by a context, and its outcomes into high and low. The e-value
-is the likelihood under a Jeffreys prior in each group, over the greatest likelihood of one chance for all
-groups (universal inference: Wasserman, Ramdas and Balakrishnan, PNAS 2020). Unlike a χ² test, it stays valid
-where the actions, and so the counts, depend on earlier outcomes.
+of `evidence.log_evidence` tests that the groups have one chance of a high outcome.
 
 Effect. With X = reward + γ·v(next state), it is the standard deviation between the groups of a pair's mean
 X. It matters from a tenth of the standard deviation of X within the pair, unless it is below
@@ -18,15 +16,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from expdesign.sources.checks import Report
-from expdesign.sources.labels import Labels, in_order, joint_codes
-from expdesign.sources.series import Moves
+from expdesign.sources.labels import Labels, joint_codes
+from expdesign.sources.logs.evidence import cells, effects, is_high, is_strong, log_evidence, means, sums
+from expdesign.sources.logs.report import Report
+from expdesign.sources.logs.series import Moves
 from expdesign.support.arrays import Bools, Floats, Ints
 
-#: The log of the e-value that is strong evidence: a level of 1% for some 30 tests together.
-STRONG = math.log(30 / 0.01)
 #: The least effect that matters.
 _LEAST_EFFECT = 0.1
 #: The same for what bins hide. The step before always tells a little about where in its bin a reading lies.
@@ -35,10 +31,16 @@ _LEAST_EFFECT_OF_BINS = 0.5
 _PARTS_OF_A_BIN = 8
 #: Pairs with fewer rows than this cannot give strong evidence.
 _FEWEST_ROWS = 16
-_SWEEPS = 60
-_STRONG_Z = 4.5
+#: The sweeps of value iteration, and the z of the pooled score test that is strong evidence.
+_SWEEPS, _STRONG_Z = 60, 4.5
 
 PREVIOUS, TIME, GAP = "the step before", "time", "the time to the next row"
+#: For each of those, the name of its check and what to do if it fails.
+_REMEDIES = {
+    PREVIOUS: ("previous step", "Add what the states leave out (--column state=A,B, or finer --bins)"),
+    TIME: ("time", "Use only the rows that describe today, or make time part of the state"),
+    GAP: ("gap", "Say what a step is with --step"),
+}
 
 
 class Sample(NamedTuple):
@@ -102,54 +104,7 @@ class _Statistic(NamedTuple):
         return np.maximum(share * scale, math.log(1 / 0.05) * self.span / np.maximum(samples, 1))
 
 
-def _sums(groups: Ints, weight: Floats) -> Floats:
-    return np.asarray(np.bincount(groups, weight), np.float64)
-
-
-def means(groups: Ints, values: Floats, weight: Floats, size: int = 0) -> Floats:
-    """The weighted mean of `values` in each group, and 0 in an empty one."""
-    return np.bincount(groups, values * weight, size) / np.maximum(np.bincount(groups, weight, size), 1e-300)
-
-
-def log_evidence(strata: Ints, groups: Ints, high: Bools, weight: Floats) -> Floats:
-    """For each stratum, the log of an e-value against one chance of `high` in all its groups."""
-    cell, owner = _cells(strata, groups)
-    n, k = np.bincount(cell, weight), np.bincount(cell, weight * high)
-    mixture = np.bincount(owner, special.betaln(k + 0.5, n - k + 0.5) - math.log(math.pi))
-    n, k = np.bincount(owner, n), np.bincount(owner, k)
-    share = k / np.maximum(n, 1)
-    return np.asarray(mixture - special.xlogy(k, share) - special.xlogy(n - k, 1 - share))
-
-
-def effects(strata: Ints, groups: Ints, values: Floats, weight: Floats) -> Floats:
-    """For each stratum, the standard deviation of its groups' mean `values`, less what noise explains."""
-    cell, owner = _cells(strata, groups)
-    n, centres = _sums(cell, weight), means(cell, values, weight)
-    between = means(owner, (centres - means(owner, centres, n)[owner]) ** 2, n)
-    within = means(strata, (values - centres[cell]) ** 2, weight)
-    noise = within * (np.bincount(owner) - 1) / np.maximum(np.bincount(owner, n), 1)
-    return np.sqrt((between - noise).clip(min=0))
-
-
-def _is_high(strata: Ints, values: Floats, weight: Floats) -> Bools:
-    """Which `values` lie above their stratum's mean by more than rounding."""
-    return values > means(strata, values, weight)[strata] + 1e-9 * np.abs(values)
-
-
-def _cells(strata: Ints, groups: Ints) -> tuple[Ints, Ints]:
-    """Each row's (stratum, group) as a number from 0, and the stratum of each such number."""
-    width = int(groups.max()) + 1
-    keys = strata * width + groups
-    if keys.max() > 4 * len(keys):
-        cell, distinct = pd.factorize(keys)
-        return cell, distinct // width
-    is_used = np.bincount(keys) > 0  # A lookup table beats hashing.
-    return (np.cumsum(is_used) - 1)[keys], np.flatnonzero(is_used) // width
-
-
-def check_markov(
-    moves: Moves, rewards: Floats, readings: list[Floats], sign: float, report: Report, *, is_ordered: bool
-) -> None:
+def check_markov(moves: Moves, rewards: Floats, readings: list[Floats], sign: float, report: Report) -> None:
     """Test a log's outcomes by the step before, by time and by gap.
 
     Parameters
@@ -158,30 +113,55 @@ def check_markov(
         The rewards of ``series.sample``, and the numbers from which its states were binned, if they were.
     sign
         −1 where the rewards are costs, and else 1.
-    is_ordered
-        Whether each row is known to follow the one before.
     """
     series, options = moves.series, report.options
     used = moves.acts[series.sample] & ~moves.unsure[series.sample] & (series.counts[series.sample] > 0)
-    if not (used.any() and (is_ordered or series.when is not None or series.table.has("episode"))):
+    if not (used.any() and (series.ordered or series.when is not None or series.table.has("episode"))):
         report.skipped("markov", "Without an order of the rows, nothing can be tested.")
         return
-    rows, nothing = series.sample[used], np.full(used.sum(), np.nan)
+    rows = series.sample[used]
+    pair = pd.factorize(joint_codes(series.state.take(rows), series.action.take(rows)))[0]
+    found: dict[str, str | None] = {}
+    if np.bincount(pair, series.counts[rows]).max() >= _FEWEST_ROWS:
+        sample = _sample(moves, rows, rewards[used], options.step)
+        discount = 0.95 if options.discount is None else min(options.discount, 0.99)
+        values = _state_values(sample, pair, discount, sign)
+        if series.table.has("period"):  # Each period has outcomes of its own.
+            pair = series.part(rows).groups("period", within=pair)
+        strata = pair
+        for reading in readings:
+            parts = max(round(_PARTS_OF_A_BIN ** (1 / len(readings))), 2)
+            rank = pd.Series(reading[used]).groupby(pair).rank(pct=True).fillna(0).to_numpy()
+            strata = pd.factorize(strata * (parts + 1) + np.ceil(rank * parts))[0]
+        found = _dependences(sample, strata, values, sign, _LEAST_EFFECT)
+        if readings:
+            coarse = _dependences(sample, pair, values, sign, _LEAST_EFFECT_OF_BINS)
+            found = {kind: found.get(kind) or clause for kind, clause in coarse.items()}
+    for kind, clause in found.items():
+        name, remedy = _REMEDIES[kind]
+        if clause:
+            report.failed(name, f"outcomes depend on {kind}, so it is not Markov: {clause}", remedy)
+        else:
+            report.passed(name, f"No strong evidence that outcomes depend on {kind} enough to matter.")
+    if not found:
+        report.skipped("markov", "No pair has enough varied outcomes in a known order to be tested.")
+
+
+def _sample(moves: Moves, rows: Ints, rewards: Floats, step_option: float | str | None) -> Sample:
+    series, is_ordered = moves.series, moves.series.ordered
+    nothing = np.full(len(rows), np.nan)
     next_state = np.where(moves.arrived[rows], series.as_states(moves.next_state, rows), -1)
     follows = np.append(False, (np.diff(rows) == 1) & (next_state[:-1] == series.state.codes[rows[1:]]))
     follows &= ~series.closes[rows - 1] & is_ordered
-    step = series.step_length(options.step) if is_ordered else math.nan
+    step = series.step_length(step_option) if is_ordered else math.nan
     # Where a step lies in its episode is known from its row only if the log marks every episode.
     is_marked = is_ordered and (series.named or not series.table.has("next_state"))
-    episode = nothing
-    if series.table.has("episode"):
-        episodes = series.labels("episode").take(rows)
-        episode = episodes.positions(in_order(episodes.used())).astype(np.float64)
+    episode = series.labels("episode").take(rows).ranks() if series.table.has("episode") else nothing
     when = series.when[rows] if series.when is not None else nothing
-    sample = Sample(
+    return Sample(
         state=series.state.take(rows),
         action=series.action.take(rows),
-        reward=rewards[used],
+        reward=rewards,
         weight=series.counts[rows],
         next_state=next_state,
         ended=moves.ended[rows],
@@ -192,33 +172,6 @@ def check_markov(
         episode=episode,
         gap=series.lengths[rows] / step,
     )
-    discount = 0.95 if options.discount is None else min(options.discount, 0.99)
-    pair = pd.factorize(joint_codes(sample.state, sample.action))[0]
-    values = _state_values(sample, pair, discount, sign)
-    if series.table.has("period"):  # Each period has outcomes of its own.
-        pair = pd.factorize(joint_codes(sample.state, sample.action, series.labels("period").take(rows)))[0]
-    strata = pair
-    for reading in readings:
-        parts = max(round(_PARTS_OF_A_BIN ** (1 / len(readings))), 2)
-        rank = pd.Series(reading[used]).groupby(pair).rank(pct=True).fillna(0).to_numpy()
-        strata = pd.factorize(strata * (parts + 1) + np.ceil(rank * parts))[0]
-    found = _dependences(sample, strata, values, sign, _LEAST_EFFECT)
-    if readings:
-        coarse = _dependences(sample, pair, values, sign, _LEAST_EFFECT_OF_BINS)
-        found = {kind: found.get(kind) or clause for kind, clause in coarse.items()}
-    remedies = {
-        PREVIOUS: ("previous step", "Add what the states leave out (--column state=A,B, or finer --bins)"),
-        TIME: ("time", "Use only the rows that describe today, or make time part of the state"),
-        GAP: ("gap", "Say what a step is with --step"),
-    }
-    for kind, clause in found.items():
-        name, remedy = remedies[kind]
-        if clause:
-            report.failed(name, f"outcomes depend on {kind}, so it is not Markov: {clause}", remedy)
-        else:
-            report.passed(name, f"No strong evidence that outcomes depend on {kind} enough to matter.")
-    if not found:
-        report.skipped("markov", "No pair has enough varied outcomes in a known order to be tested.")
 
 
 def _dependences(
@@ -249,10 +202,10 @@ def _state_values(sample: Sample, pair: Ints, discount: float, sign: float) -> l
     pair, weight = pd.factorize(pair[rows])[0], sample.weight[rows]
     if not len(pair):
         return [np.zeros(size)]
-    cell, source = _cells(pair, sample.next_state[rows] % size)
+    cell, source = cells(pair, sample.next_state[rows] % size)
     target, state = np.zeros(len(source), np.int64), np.zeros(pair.max() + 1, np.int64)
     target[cell], state[pair] = sample.next_state[rows], sample.state.codes[rows]
-    n, reward = _sums(pair, weight), sign * means(pair, sample.reward[rows], weight)
+    n, reward = sums(pair, weight), sign * means(pair, sample.reward[rows], weight)
     chance = np.bincount(cell, weight) / n[source]
     logged, best = np.zeros(size), np.zeros(size)
     for _ in range(_SWEEPS):
@@ -285,7 +238,7 @@ def _responses(sample: Sample, pair: Ints, values: list[Floats], sign: float) ->
 def _contexts(sample: Sample, pair: Ints, value: Floats) -> Iterator[_Context]:
     """The ways to group rows, the plainest first."""
     state, action, reward = sample.state, sample.action, np.nan_to_num(sample.reward)
-    high = _is_high(pair, reward, sample.weight)
+    high = is_high(pair, reward, sample.weight)
 
     def previous(group: Ints | Bools, phrase: Callable[[int], str]) -> _Context:
         return _Context(
@@ -340,20 +293,13 @@ def _dependence(
         return None
     strata, groups = response.strata[rows], context.group[rows]
     values, weight = response.values[rows], sample.weight[rows]
-    high = _is_high(strata, values, weight)
+    high = is_high(strata, values, weight)
     evidence = log_evidence(strata, groups, high, weight)
     if evidence.max() <= 0:
         return None
-    smallest = response.least(least, _sums(strata, weight), means(strata, response.spread[rows], weight))
+    smallest = response.least(least, sums(strata, weight), means(strata, response.spread[rows], weight))
     evidence[effects(strata, groups, values, weight) < smallest] = -np.inf
-    # Π (1 − w + w·e) is an e-value too, since a row changes only its own pair's factor. A small w finds
-    # one pair among many, and a large one an effect that all share.
-    tested = np.bincount(strata) > 0
-    products = [
-        np.logaddexp(math.log1p(-w), math.log(w) + evidence[tested]).sum()
-        for w in (0.5, 1 / (tested.sum() + 1))
-    ]
-    if max(products) - math.log(2) < STRONG:
+    if not is_strong(evidence[np.bincount(strata) > 0]):
         return None
     return _clause(sample, response, context, rows[strata == evidence.argmax()], sign)
 
@@ -404,8 +350,8 @@ def _persistence(sample: Sample, response: _Statistic, least: float, sign: float
     for history in (np.roll(residual, 1), (before - before[first]) / (rows - first + 4)):
         history = (history - means(strata, history, used)[strata]) * used
         scores = residual * history
-        is_strong = scores.sum() > _STRONG_Z * math.sqrt(scores @ scores)
-        if is_strong and scores.sum() >= smallest * math.sqrt(used.sum() * (history @ history)):
+        is_clear = scores.sum() > _STRONG_Z * math.sqrt(scores @ scores)
+        if is_clear and scores.sum() >= smallest * math.sqrt(used.sum() * (history @ history)):
             correlation = scores.sum() / math.sqrt((used @ residual**2) * (history @ history))
             what = "next states" if response.name != "reward" else "rewards" if sign > 0 else "costs"
             return (

@@ -6,9 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from expdesign.sources.columns import title_words
+from expdesign.sources.columns import missing_column, title_words
 from expdesign.sources.labels import MISSING, Labels, some
-from expdesign.sources.series import Moves, Series
+from expdesign.sources.logs import endings, order
+from expdesign.sources.logs.report import Report
+from expdesign.sources.logs.series import FLAG_FIELDS, SERIES_FIELDS, Moves, Series
 from expdesign.sources.table import InputTable
 from expdesign.support.arrays import Bools, Ints
 from expdesign.support.display import Note
@@ -18,7 +20,37 @@ from expdesign.support.options import SourceOptions
 _EARLIER = re.compile(r"\b(prev|previous|prior|last|since|lag|lagged)\b")
 
 
-def blanked(table: InputTable, field: str, markers: Collection[str]) -> InputTable:
+def panel_moves(table: InputTable, declared: Collection[str], report: Report) -> tuple[Moves, set[str]]:
+    """The moves of a panel, and its columns that are lagged. No `declared` label is a missing value."""
+    options, is_linked = report.options, report.options.discount != 0
+    if len(table) == 0:
+        table.need("next_state")
+    # Flags alone tell episodes apart, unless another column may be the next state.
+    has_series = any(map(table.has, SERIES_FIELDS if table.unread() else (*SERIES_FIELDS, *FLAG_FIELDS)))
+    if is_linked and not (has_series or "time" in (options.columns or {}) or options.lagged is not None):
+        raise InputError(
+            f"{missing_column(table.name, 'next_state', table.header, 'next_state')}. If the rows are one "
+            "series in order, give --column time=; if each is a decision by itself, --discount 0"
+        )
+    for field in FLAG_FIELDS:
+        table = _blanked(table, field, MISSING)
+    series = order.arranged(_without_undated(table, declared), report, is_linked=is_linked)
+    series = _without_markers(series, declared, report)
+    lagged = _lagged_fields(series, options)
+    series = _with_actions_moved(series, lagged)
+    if not is_linked:
+        report.notes.append(
+            f"At discount 0, each row of {table.name} is a decision by itself, with no next state."
+        )
+        return _unlinked(series), lagged
+    series.ordered = True
+    order.check_panel(series, report)
+    report.notes.append(_describe(series, lagged))
+    moves = _link(series, order.timely_rows(series, report))
+    return endings.settle_endings(moves, endings.last_period(series, options.horizon), report), lagged
+
+
+def _blanked(table: InputTable, field: str, markers: Collection[str]) -> InputTable:
     """The table with an empty cell wherever the column for `field` has one of `markers`."""
     if not table.has(field):
         return table
@@ -30,7 +62,7 @@ def blanked(table: InputTable, field: str, markers: Collection[str]) -> InputTab
     )
 
 
-def without_undated(table: InputTable, declared: Collection[str]) -> InputTable:
+def _without_undated(table: InputTable, declared: Collection[str]) -> InputTable:
     """The panel without the missed visits that have neither a state nor a time. The times show their gaps."""
     missed = np.flatnonzero(table.labels("state", empty=True).among(MISSING.difference(declared)))
     if not (table.has("time") and len(missed)):
@@ -39,7 +71,7 @@ def without_undated(table: InputTable, declared: Collection[str]) -> InputTable:
     return table.take(np.delete(np.arange(len(table)), undated)) if len(undated) else table
 
 
-def without_markers(series: Series, declared: Collection[str], notes: list[str]) -> Series:
+def _without_markers(series: Series, declared: Collection[str], report: Report) -> Series:
     """A panel in which ``NA`` and its like are empty cells, unless they are `declared` as labels.
 
     As an action, such a marker stays a label if it is found where the series goes on both sides of it.
@@ -49,7 +81,7 @@ def without_markers(series: Series, declared: Collection[str], notes: list[str])
     if missed.any():
         spelled = sorted(set(series.state.take(missed).used()) - {""})
         label = f" {some(spelled)} is read as missing, unless --actions lists it as a state." * bool(spelled)
-        notes.append(
+        report.notes.append(
             Note(
                 f"{missed.sum():,} rows of {table.name} have no state. Each is a gap: no transition is "
                 f"counted into it or out of it.{label}",
@@ -61,12 +93,12 @@ def without_markers(series: Series, declared: Collection[str], notes: list[str])
         (series.action.among(markers - {""}) & ~missed & ~series.closes).any()
         and not series.action.among(markers)[series.begins].all()
     )
-    for field in ("state", *["action"] * (not is_label)):
-        table = blanked(table, field, markers)
+    for field in ("state",) if is_label else ("state", "action"):
+        table = _blanked(table, field, markers)
     return series if table is series.table else dataclasses.replace(series, table=table)
 
 
-def lagged_fields(series: Series, options: SourceOptions) -> set[str]:
+def _lagged_fields(series: Series, options: SourceOptions) -> set[str]:
     """Which of the action and the reward belong to the step that led to their row."""
     table = series.table
     if options.lagged is not None:
@@ -75,7 +107,7 @@ def lagged_fields(series: Series, options: SourceOptions) -> set[str]:
         if not fields <= {"action", "reward"}:
             raise InputError(f"--lagged takes action, reward, action,reward or none, not {options.lagged!r}")
         return fields
-    firsts = np.flatnonzero(np.roll(series.closes, 1) & ~series.closes & ~series.state.among([""]))
+    firsts = np.flatnonzero(np.roll(series.closes, 1) & ~series.closes & ~series.state.is_empty())
     fields = set(filter(table.has, ("action", "reward")))
     part = series.part(firsts)
     blank = {field for field in fields if len(part) and part.labels(field, empty=True).among(MISSING).all()}
@@ -93,20 +125,19 @@ def lagged_fields(series: Series, options: SourceOptions) -> set[str]:
     return blank
 
 
-def with_actions_moved(series: Series, lagged: Collection[str]) -> Series:
+def _with_actions_moved(series: Series, lagged: Collection[str]) -> Series:
     """The panel with each action beside the state that it was taken in. An episode's last row has none."""
     if not lagged:
         return series
-    names = series.action.names if "" in series.action.names else [*series.action.names, ""]
     codes = np.roll(series.action.codes, -1) if "action" in lagged else series.action.codes
-    action = Labels(series.back(np.where(series.closes, names.index(""), codes)), names)
+    action = Labels(series.back(codes), series.action.names).emptied(series.back(series.closes))
     return dataclasses.replace(series, table=series.table.with_column("action", action))
 
 
-def link(series: Series, timely: Bools) -> Moves:
+def _link(series: Series, timely: Bools) -> Moves:
     """Give each row the state of the next, where that is one step later (`timely`) and was seen."""
-    state, has_action = series.state, ~series.action.among([""])
-    has_state = ~state.among([""])
+    state, has_action = series.state, ~series.action.is_empty()
+    has_state = ~state.is_empty()
     ends = series.flags("terminated") | (series.flags("done") & ~series.flags("truncated"))
     goes_on = has_state & ~series.closes & timely
     # A row that is marked as an end and has no action is the final state: the row before it ends.
@@ -115,16 +146,15 @@ def link(series: Series, timely: Bools) -> Moves:
     series.ask(~has_action & (arrived | (goes_on & is_final)), "the action is empty")
     acts = has_state & has_action
     ended = acts & (ends | (goes_on & is_final))
-    names = state.names if "" in state.names else [*state.names, ""]
-    next_state = Labels(np.where(arrived, np.roll(state.codes, -1), names.index("")), names)
+    next_state = Labels(np.roll(state.codes, -1), state.names).emptied(~arrived)
     # Only where endings stand in the acting row does a row without that mark show that it did not end.
     unsure = acts & ~ended & ~arrived & (not (acts & ends).any())
     return Moves(series, next_state, acts, ended, arrived & ~ended, unsure)
 
 
-def unlinked(series: Series) -> Moves:
+def _unlinked(series: Series) -> Moves:
     """Each row as an episode of one step."""
-    acts, none = ~(series.state.among([""]) | series.action.among([""])), np.zeros(len(series), np.bool_)
+    acts, none = ~(series.state.is_empty() | series.action.is_empty()), np.zeros(len(series), np.bool_)
     return Moves(series, Labels(np.zeros(len(series), np.int64), [""]), acts, acts, none, none)
 
 
@@ -134,15 +164,18 @@ def first_rows(series: Series) -> Ints:
     return np.flatnonzero(series.begins if has_ids else np.roll(series.closes, 1))
 
 
-def describe(series: Series, lagged: Collection[str]) -> str:
+def _describe(series: Series, lagged: Collection[str]) -> str:
     """A sentence on how a panel is read."""
     table = series.table
-    order = "in the order of the file (--column time=NAME sorts them)"
-    order = f"by {table.title('time')!r}" if series.when is not None else order
+    listing = "in the order of the file (--column time=NAME sorts them)"
+    listing = listing if series.when is None else f"by {table.title('time')!r}"
     action, reward = ("the next row's" if field in lagged else "that row's" for field in ("action", "reward"))
+    assumed = [] if lagged else ["a row's action follows its state (--lagged)"]
+    if series.when is None:
+        assumed.insert(0, "rows run forward in time (--column time=NAME)")
     return Note(
-        f"{table.name} is a panel of {len(first_rows(series)):,} series, with rows {order}: in a row's "
+        f"{table.name} is a panel of {len(first_rows(series)):,} series, with rows {listing}: in a row's "
         f"state, {action} action has {reward} reward or cost, and leads to the next row's state "
         "(see --lagged).",
-        "" if lagged else "a row's action follows its state (--lagged)",
+        ", ".join(assumed),
     )

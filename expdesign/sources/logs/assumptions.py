@@ -3,29 +3,30 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from expdesign.model import Label, Problem
-from expdesign.sources.label_lists import terminal_labels
-from expdesign.sources.labels import beyond, in_order, joint_codes, some
+from expdesign.sources.labels import beyond, in_order, some
+from expdesign.sources.logs.steps import Steps
 from expdesign.sources.pairs import (
+    ends_where_unacted,
     every_pair,
     problem_name,
     problem_of,
     problem_of_tables,
     read_actions,
+    terminal_labels,
     with_limits,
 )
-from expdesign.sources.steps import Steps
 from expdesign.sources.table import InputTable, read_table
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError
 from expdesign.support.options import SourceOptions
 
-_DECIMAL = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?")
+_DECIMAL = re.compile(r"^[+-]?\d*[.,]\d*[1-9]\d*(?:[eE][+-]?\d+)?$", re.MULTILINE)
 _MANY_DECIMALS = 100
 
 
@@ -35,7 +36,7 @@ def problem_of_logs(logs: Sequence[Steps], options: SourceOptions) -> Problem:
     next_states = [log.table.labels("next_state", empty=True).take(~log.ended) for log in logs]
     unacted = beyond({label for labels in next_states for label in labels.used()}, acted)
     ends = terminal_labels(options.terminal, [*acted, *unacted])
-    ends_unacted = isinstance(options.terminal, str) and options.terminal == "unacted"
+    ends_unacted = ends_where_unacted(options.terminal)
     tables = [log.table for log in logs]
     if options.action_rule == "table":
         tables = [read_actions(options, in_order(acted if ends_unacted else [*acted, *unacted]))]
@@ -51,7 +52,7 @@ def problem_of_logs(logs: Sequence[Steps], options: SourceOptions) -> Problem:
     if options.action_rule == "table":
         problem = with_limits(problem_of_tables(tables, unknown), tables[0])
     else:
-        tables += _pairs_left_out(logs, beyond(acted, ends))
+        tables += _pairs_left_out(logs, acted.difference(ends))
         problem = _widened(problem_of_tables(tables, unknown), options.action_rule)
         problem = problem.replace(name=problem_name(tables[: len(logs)]))
     notes = (
@@ -64,17 +65,12 @@ def problem_of_logs(logs: Sequence[Steps], options: SourceOptions) -> Problem:
     return problem.replace(closed=options.closed, terminals=ends, assumptions=notes)
 
 
-def _pairs_left_out(logs: Sequence[Steps], acted: Sequence[str]) -> list[InputTable]:
-    """The pairs in `acted` states whose rows gave no sample. They were taken, and so are allowed."""
-    pairs = set[tuple[str, str]]()
-    for state, action in (log.left_out for log in logs):
-        rows = np.flatnonzero(state.among(acted))
-        firsts = (
-            rows[np.unique(joint_codes(state, action)[rows], return_index=True)[1]] if len(rows) else rows
-        )
-        pairs.update((state.at(row), action.at(row)) for row in firsts.tolist())
-    frame = pd.DataFrame(sorted(pairs), columns=["state", "action"])
-    return [read_table(frame, ["state", "action"])] if pairs else []
+def _pairs_left_out(logs: Sequence[Steps], states: Collection[str]) -> list[InputTable]:
+    """The pairs in these `states` whose rows gave no sample. They were taken, and so are allowed."""
+    pairs = sorted({pair for log in logs for pair in log.left_out if pair[0] in states})
+    return (
+        [read_table(pd.DataFrame(pairs, columns=["state", "action"]), ["state", "action"])] if pairs else []
+    )
 
 
 def declared_labels(options: SourceOptions, problem: Problem | None) -> set[str]:
@@ -90,7 +86,7 @@ def declared_labels(options: SourceOptions, problem: Problem | None) -> set[str]
 
 def _decimals(states: Sequence[Label], samples: float) -> list[str]:
     """A sentence on states that look like readings, with a warning where they leave few samples to each."""
-    decimals = sum(_DECIMAL.fullmatch(str(label)) is not None for label in states[:100_000])
+    decimals = len(_DECIMAL.findall("\n".join(map(str, states[:100_000]))))
     if decimals < _MANY_DECIMALS:
         return []
     sentence = (
@@ -122,6 +118,8 @@ def _widened(logged: Problem, rule: str | None) -> Problem:
 
 def _lookalikes(labels: Sequence[Label], kind: str) -> list[str]:
     """A sentence on labels that a slip of the hand may have made of one, such as ``run`` and ``Run``."""
+    if (text := "".join(map(str, labels))).isascii() and text == text.lower():
+        return []
     first: dict[str, str] = {}
     for label in map(str, labels):
         if (twin := first.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)) != label:

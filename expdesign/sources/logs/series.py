@@ -12,13 +12,16 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from expdesign.sources.columns import title_words
-from expdesign.sources.labels import MISSING, Labels, find, in_order, joint_codes
+from expdesign.sources.labels import Labels, find, joint_codes
 from expdesign.sources.table import InputTable
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError, number
 
+#: Columns that tell a log's series apart or order them, and those that mark the last row of an episode.
+SERIES_FIELDS, FLAG_FIELDS = ("episode", "unit", "time"), ("terminated", "truncated", "done")
 #: The statistical checks read this many rows of a longer log, in blocks that are spread evenly over it.
-SAMPLE_ROWS, _BLOCKS = 150_000, 50
+#: Where the log is a file pasted 2 to 6 times, some blocks are then copies of others.
+_SAMPLE_ROWS, _BLOCKS = 150_000, 60
 #: Rows further apart than this many usual steps have a row missing between them.
 GAP = 1.5
 #: A step may be this much longer or shorter than the usual one, as 9 or 5 days are for a week.
@@ -35,7 +38,14 @@ _COUNTERS = ("t", "step", "timestep", "time step", "period")
 _Array = TypeVar("_Array", bound=np.ndarray)
 
 
-@dataclass(frozen=True, eq=False)
+def sample_of(size: int) -> Ints:
+    """The positions that the statistical checks read, among `size` rows."""
+    if size <= _SAMPLE_ROWS:
+        return np.arange(size)
+    return (np.arange(_BLOCKS)[:, None] * size // _BLOCKS + np.arange(_SAMPLE_ROWS // _BLOCKS)).ravel()
+
+
+@dataclass(eq=False)
 class Series:
     """A table's rows, series by series and in the order of time. Every array here is in that order.
 
@@ -49,6 +59,8 @@ class Series:
         The times, if there are any, and whether they are dates, which count in days.
     named
         Whether the table tells its series apart. If not, all its rows are taken as one.
+    ordered
+        Whether each row is known to follow the one before. The checks of the order set it.
     """
 
     table: InputTable
@@ -57,6 +69,7 @@ class Series:
     when: Floats | None
     dated: bool
     named: bool
+    ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.begins)
@@ -86,12 +99,16 @@ class Series:
         """A column of flags, false where there is none."""
         return self.of(self.table.flags(field)) if self.table.has(field) else np.zeros(len(self), np.bool_)
 
+    def mask(self, rows: Bools | Ints) -> Bools:
+        """A flag for each row, set at `rows`."""
+        flags = np.zeros(len(self), np.bool_)
+        flags[rows] = True
+        return flags
+
     def ask(self, rows: Bools | Ints, question: str) -> None:
         """Raise `question` at the first of `rows`, if there is one."""
         if rows.any() if rows.dtype == np.bool_ else len(rows):
-            holds = np.ones(len(self), np.bool_)
-            holds[rows] = False
-            self.table.require(self.back(holds), question)
+            self.table.require(self.back(~self.mask(rows)), question)
 
     @cached_property
     def state(self) -> Labels:
@@ -134,10 +151,7 @@ class Series:
     @cached_property
     def sample(self) -> Ints:
         """The rows that the statistical checks read."""
-        if len(self) <= SAMPLE_ROWS:
-            return np.arange(len(self))
-        size = SAMPLE_ROWS // _BLOCKS
-        return (np.linspace(0, len(self) - size, _BLOCKS).astype(np.int64)[:, None] + np.arange(size)).ravel()
+        return sample_of(len(self))
 
     @cached_property
     def lengths(self) -> Floats:
@@ -169,13 +183,9 @@ class Series:
 
     def rewards(self, rows: Ints) -> Floats:
         """The rewards in `rows`, which need not be counted and so may have none: NaN there."""
-        rewards = np.full(len(rows), np.nan)
-        if self.table.has("reward") and len(rows):
-            part = self.part(rows)
-            given = ~part.labels("reward", empty=True).among(MISSING)
-            with contextlib.suppress(InputError):
-                rewards[given] = part.take(given).numbers("reward")
-        return rewards
+        with contextlib.suppress(InputError):
+            return self.part(rows).readings("reward")
+        return np.full(len(rows), np.nan)
 
     def as_states(self, labels: Labels, rows: Ints) -> Ints:
         """The labels of `rows` as positions among the names of the states, or −1."""
@@ -187,7 +197,7 @@ class Series:
         sizes = np.diff(firsts, append=len(self))
         mirror = np.repeat(2 * firsts + sizes - 1, sizes) - np.arange(len(self))
         order = mirror if self.order is None else self.order[mirror]
-        return Series(self.table, order, self.begins, None, False, self.named)
+        return Series(self.table, order, self.begins, None, False, self.named, True)
 
 
 class Moves(NamedTuple):
@@ -211,13 +221,19 @@ class Moves(NamedTuple):
     arrived: Bools
     unsure: Bools
 
+    def without(self, rows: Bools) -> "Moves":
+        """The same, where `rows` are no steps."""
+        if not rows.any():
+            return self
+        return Moves(self.series, self.next_state, *(flags & ~rows for flags in self[2:]))
+
 
 def arrange(table: InputTable, *, needs_times: bool) -> Series:
     """Sort the rows of a log by series and time. Times that cannot be read are passed over unless needed."""
     when, dated = None, False
     if table.has("time"):
         with contextlib.nullcontext() if needs_times else contextlib.suppress(InputError):
-            when, dated = times(table)
+            when, dated = _times(table)
     keys = _keys(table)
     if keys is None and when is not None and not dated:
         keys = _restarts(when)
@@ -256,7 +272,7 @@ def _restarts(when: Floats) -> Ints | None:
     return None
 
 
-def times(table: InputTable, field: str = "time") -> tuple[Floats, bool]:
+def _times(table: InputTable, field: str = "time") -> tuple[Floats, bool]:
     """A column of times, and whether they are dates, which count in days."""
     example = table.take(np.arange(min(len(table), 1))).labels(field, empty=True).names
     if not example or re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", example[0]):
@@ -322,17 +338,19 @@ def time_column(table: InputTable, candidates: list[str]) -> str | None:
         example = "".join(table.take(np.arange(1)).labels(field, empty=True).names)
         is_named = is_named_as_time(title) or re.search(r"\d[-/. ]\w+[-/., ]+\d\d", example) is not None
         try:
-            when, dated = times(table, field) if is_named else (table.numbers(field), False)
+            when, dated = _times(table, field) if is_named else (table.numbers(field), False)
         except InputError:
             if is_named and "" not in (labels := listed.labels(field)).names:
-                steps = np.diff(labels.positions(in_order(labels.names)))[within]
+                steps = np.diff(labels.ranks())[within]
                 is_dated = _DATE_WORDS.search(title_words(title)) or not is_named_as_time(title)
-                unclear += [field] * bool(((steps != 0) if is_dated else (steps < 0)).any())
+                if (steps != 0 if is_dated else steps < 0).any():
+                    unclear.append(field)
             continue
         when = listed.of(when)
         steps = np.diff(when)[within]
         if not is_named:  # A number that falls evenly may be an age in a table that is listed backwards.
-            unclear += [field] * bool(len(steps) > 1 and steps[0] < 0 and (steps == steps[0]).all())
+            if len(steps) > 1 and steps[0] < 0 and (steps == steps[0]).all():
+                unclear.append(field)
         elif (steps > 0).all():
             rising.append((0 if title_words(title).strip() in _COUNTERS else 1 if dated else 2, field))
         elif (steps < 0).any():

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from expdesign.sources.columns import same_title, titled
-from expdesign.sources.label_lists import names_a_file
 from expdesign.sources.labels import INTERVAL, MISSING, Labels, joint_codes, spell, split_labels
+from expdesign.sources.pairs import names_a_file
 from expdesign.sources.table import InputTable, read_table
 from expdesign.sources.text import first_rows
 from expdesign.support.arrays import Floats
@@ -215,13 +215,7 @@ def _split(table: InputTable, fields: list[str], size: int) -> tuple[InputTable,
 
 def _readings(table: InputTable, field: str, declared: Collection[str]) -> Floats:
     """A column of numbers, with NaN where a cell is missing, a bin already, or a `declared` label."""
-    with contextlib.suppress(InputError):
-        return table.numbers(field, default=np.nan)
-    labels, values = table.labels(field, empty=True), np.full(len(table), np.nan)
-    words = (name for name in labels.names if name in MISSING or name in declared or INTERVAL.fullmatch(name))
-    is_number = ~labels.among(words)
-    values[is_number] = table.take(is_number).numbers(field)
-    return values
+    return table.readings(field, lambda cell: cell in declared or INTERVAL.fullmatch(cell) is not None)
 
 
 def states_of(tables: Sequence[InputTable], options: SourceOptions, declared: Collection[str]) -> States:

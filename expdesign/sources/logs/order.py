@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from expdesign.sources.checks import Report, markov
 from expdesign.sources.columns import title_words
 from expdesign.sources.labels import Labels, joint_codes
-from expdesign.sources.series import GAP, JITTER, Series
+from expdesign.sources.logs import evidence
+from expdesign.sources.logs.report import FEW, Report
+from expdesign.sources.logs.series import GAP, JITTER, Series, arrange
 from expdesign.sources.table import InputTable
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.display import Note
@@ -25,7 +27,15 @@ _UNIT_WORDS = re.compile(
 )
 
 
-def repeated_rows(series: Series, report: Report, *, is_linked: bool) -> Ints:
+def arranged(table: InputTable, report: Report, *, is_linked: bool) -> Series:
+    """The rows by series and time, without the copies that ``--repeats drop`` leaves out."""
+    series = arrange(table, needs_times=is_linked)
+    if len(copies := _repeated_rows(series, report, is_linked=is_linked)):
+        return arranged(table.take(np.delete(np.arange(len(table)), copies)), report, is_linked=is_linked)
+    return series
+
+
+def _repeated_rows(series: Series, report: Report, *, is_linked: bool) -> Ints:
     """The table's rows to leave out for repeating the series and time of another.
 
     In a log that `is_linked` row to row, no time may repeat. In another, dates may be too coarse to tell
@@ -50,21 +60,23 @@ def repeated_rows(series: Series, report: Report, *, is_linked: bool) -> Ints:
     counts_steps = table.has("episode") and not series.dated and not table.has("count")
     if is_linked or (choice != "keep" and (counts_steps or 2 * len(copies) > tied.sum())):
         ways = ["If the file holds several series, name their column with --column unit=NAME"]
-        ways += [f"To leave out the {len(copies):,} exact copies, give --repeats drop"] * (len(copies) > 0)
-        ways += ["If each row is a step of its own, give --repeats keep"] * (not is_linked)
-        ways += ["To go by the order of the rows, give --column time="]
+        if len(copies):
+            ways.append(f"To leave out the {len(copies):,} exact copies, give --repeats drop")
+        if not is_linked:
+            ways.append("If each row is a step of its own, give --repeats keep")
+        ways.append("To go by the order of the rows, give --column time=")
         table.check(series.back(~tied), "time", f"is there twice in one series. {'. '.join(ways)}")
     return none
 
 
-def in_chain(series: Series, report: Report) -> tuple[Series, bool]:
-    """A log with next states, in the order in which its rows chain, and whether they do."""
+def in_chain(series: Series, report: Report) -> Series:
+    """A log with next states, in the order in which its rows chain: ``ordered`` says whether they do."""
     table, rows = series.table, series.sample[:-1]
     rows = rows[~series.begins[rows + 1]]
     arrival = series.labels("next_state")
     here, there = series.as_states(arrival, np.append(rows, rows + 1)).reshape(2, -1)
     forward, backward = here == series.state.codes[rows + 1], there == series.state.codes[rows]
-    excused = series.flagged[rows] | arrival.take(rows).among([""]) | series.state.take(rows + 1).among([""])
+    excused = series.flagged[rows] | arrival.take(rows).is_empty() | series.state.take(rows + 1).is_empty()
     excused |= series.lengths[rows] > GAP * series.usual_step
     # Links that hold in both directions, as those of a state that stays, say nothing about the order.
     forwards, broken = int((forward & ~backward).sum()), int((~forward & ~backward & ~excused).sum())
@@ -76,7 +88,8 @@ def in_chain(series: Series, report: Report) -> tuple[Series, bool]:
     if forwards >= _CHAINED * total and is_shown and not is_tally:
         but = f", but for {total - forwards:,} of {len(rows):,}" * (forwards < total)
         report.passed("order", f"Rows begin in the state where the row before arrived{but}.")
-        return series, True
+        series.ordered = True
+        return series
     if total and backwards >= _CHAINED * total and series.named:
         if series.when is not None:
             raise InputError(
@@ -85,13 +98,13 @@ def in_chain(series: Series, report: Report) -> tuple[Series, bool]:
                 f"state={table.title('next_state')!r} --column next_state={table.title('state')!r}"
             )
         report.noted("order", f"{table.name} lists each episode from its last step, so it is read backwards.")
-        return series.reversed(), True
+        return series.reversed()
     report.skipped(
         "order",
         f"{total - forwards:,} of {len(rows):,} rows do not begin where the row before arrived, so "
         "the rows are read as separate samples.",
     )
-    return series, False
+    return series
 
 
 def _is_mixed(series: Series) -> bool:
@@ -111,14 +124,54 @@ def check_panel(series: Series, report: Report) -> None:
             f"{table.name}: does the column {ids[0]!r} tell several series apart? If so, give --column "
             f"unit={ids[0]!r}. If all rows are one series, give --column unit="
         )
+    if series.when is not None or "time" in named:
+        return
+    ways = "Name a column to sort by with --column time=NAME, or keep this order with --column time="
     is_last = np.roll(series.begins, -1)
     first, last = series.flagged & series.begins & ~is_last, series.flagged & is_last & ~series.begins
-    if series.when is None and "time" not in named and table.has("episode") and not last.any():
+    # A unit may have several episodes, of which the first happens to be of one step.
+    is_sure = table.has("episode") or (first.sum() > FEW and not (series.flagged & ~series.begins).any())
+    if is_sure and not last.any():
         series.ask(
             first,
             "an episode begins with its ending, and none finishes with one, so they may be listed backwards. "
-            "Name a column to sort by with --column time=NAME, or keep this order with --column time=",
+            + ways,
         )
+    if report.options.lagged is None and _tells_of_the_row_before(series):
+        raise InputError(
+            f"{table.name}: a row's action bears on the state of the row before, and not on that of the "
+            "next, so the rows may be listed backwards. If so, reverse them; if a row has the action that "
+            f"led to it, give --lagged action. {ways}"
+        )
+
+
+def _tells_of_the_row_before(series: Series) -> bool:
+    """Whether, given a row's state, its action depends on the state before and not on the state after.
+
+    Forwards it is the other way round, if actions have an effect and are chosen by the state. Each state has
+    a Bayes factor, with a Jeffreys prior on the neighbouring states that it was seen beside.
+    """
+    rows = series.sample[~series.closes[series.sample] & ~series.closes[series.sample - 1]]
+    rows = rows[~series.action.take(rows).is_empty()]
+    if not len(rows):
+        return False
+    state = pd.factorize(series.state.codes[rows])[0]
+    pair, owner = evidence.cells(state, series.action.codes[rows])
+
+    def depends_on(neighbour: Ints) -> bool:
+        kinds = np.bincount(evidence.cells(state, neighbour)[1])
+
+        def log_likelihood(groups: Ints, kinds: Ints) -> Floats:
+            cell, group = evidence.cells(groups, neighbour)
+            terms = np.bincount(group, special.gammaln(np.bincount(cell) + 0.5) - special.gammaln(0.5))
+            return np.asarray(
+                terms + special.gammaln(kinds / 2) - special.gammaln(np.bincount(groups) + kinds / 2)
+            )
+
+        by_action = np.bincount(owner, log_likelihood(pair, kinds[owner]))
+        return evidence.is_strong(by_action - log_likelihood(state, kinds))
+
+    return depends_on(series.state.codes[rows - 1]) and not depends_on(series.state.codes[rows + 1])
 
 
 def check_overlap(tables: Sequence[InputTable], options: SourceOptions) -> None:
@@ -151,15 +204,15 @@ def _hashes(table: InputTable, *fields: str) -> np.ndarray:
     return hashes
 
 
-def timely_rows(series: Series, report: Report, *, is_linked: bool, is_ordered: bool) -> Bools:
+def timely_rows(series: Series, report: Report) -> Bools:
     """The rows whose next row is one step later, or is not known to be at another distance."""
-    given = report.options.step
+    given, is_linked = report.options.step, not series.table.has("next_state")
     step, table = series.step_length(given), series.table
-    if math.isnan(step) or not is_ordered:
+    if math.isnan(step) or not series.ordered:
         return np.ones(len(series), np.bool_)
     ratio = series.lengths / step
     untimely = (ratio > GAP) & is_linked if given is None else np.abs(ratio - 1) > JITTER
-    rows = series.sample[np.isfinite(ratio[series.sample]) & ~series.state.take(series.sample).among([""])]
+    rows = series.sample[np.isfinite(ratio[series.sample]) & ~series.state.take(series.sample).is_empty()]
     rows = rows if given is None else rows[~untimely[rows]]
     unit = " days" * series.dated
     if given is not None and not len(rows) and untimely.any():
@@ -168,10 +221,8 @@ def timely_rows(series: Series, report: Report, *, is_linked: bool, is_ordered: 
             f"{table.name} has no step of about {step:g}{unit} (--step): the usual one is {usual}"
         )
     # A row without a state makes the step before it one longer.
-    seen = ratio[rows] + (given is None) * series.state.take(np.minimum(rows + 1, len(series) - 1)).among(
-        [""]
-    )
-    cause = _length_by_pair(series, rows, seen, step, unit)
+    before_gap = series.state.take(np.minimum(rows + 1, len(series) - 1)).is_empty() & (given is None)
+    cause = _length_by_pair(series, rows, ratio[rows] + before_gap, step, unit)
     uneven = np.abs(ratio[rows] - np.round(ratio[rows]).clip(min=1)) > JITTER
     if is_linked and given is None and (cause or uneven.sum() > 0.1 * len(rows)):
         low, high = np.quantile(series.lengths[rows], [0.05, 0.95], method="nearest")
@@ -209,11 +260,11 @@ def _length_by_pair(series: Series, rows: Ints, ratio: Floats, step: float, unit
     )
     for codes, phrase in groupings:
         groups = pd.factorize(codes)[0]
-        evidence = max(
-            markov.log_evidence(one, groups, side, weight)[0] for side in (ratio > 1.1, ratio < 0.9)
+        found = max(
+            evidence.log_evidence(one, groups, side, weight)[0] for side in (ratio > 1.1, ratio < 0.9)
         )
-        if evidence >= markov.STRONG and markov.effects(one, groups, ratio, weight)[0] >= 0.05:
-            lengths = markov.means(groups, ratio, weight)
+        if found >= evidence.STRONG and evidence.effects(one, groups, ratio, weight)[0] >= 0.05:
+            lengths = evidence.means(groups, ratio, weight)
             surprise = (lengths - ratio.mean()) * np.sqrt(np.bincount(groups))
             return ", and ".join(
                 f"{lengths[group] * step:.3g}{unit} on average {phrase(int(np.argmax(groups == group)))}"

@@ -1,26 +1,23 @@
-"""Tables of observations of a model's parameters, and plans for them."""
+"""Tables of observations of a model's parameters."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from expdesign.collection import is_store, read_store
 from expdesign.model import Counts, Problem
 from expdesign.model.beliefs import Belief, Beta, Dirichlet, Gamma, LogNormal
-from expdesign.model.parameters import ParameterLink
 from expdesign.model.violations import REASON_JOINER
 from expdesign.sources.labels import find, some
-from expdesign.sources.steps import BATCH_JOINER
+from expdesign.sources.logs.steps import BATCH_JOINER
 from expdesign.sources.table import InputTable, read_table
-from expdesign.support.arrays import Floats, Ints
+from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
 from expdesign.support.files import is_file
-from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.options import TableSource
 
 _FIELDS = ("parameter", "observation", "count", "samples", "events", "mean", "batch", "withheld")
@@ -29,18 +26,9 @@ _FIELDS = ("parameter", "observation", "count", "samples", "events", "mean", "ba
 def read_observations(sources: Sequence[TableSource | Counts], problem: Problem) -> Counts:
     """Read observations of the parameters of `problem`.
 
-    Parameters
-    ----------
-    sources
-        Each is a table ``parameter, observation``, with an optional ``count``; or totals, ``parameter,
-        samples`` with ``events`` or ``mean``; or a column for each parameter and a row for each participant;
-        or a store.
-    problem
-        A problem with parameters.
-
-    Returns
-    -------
-    Counts
+    Each source is a table ``parameter, observation``, with an optional ``count``; or totals, ``parameter,
+    samples`` with ``events`` or ``mean``; or a column for each parameter and a row for each participant; or a
+    store.
     """
     files = Counter(Path(str(source)).resolve() for source in sources if is_file(source))
     if files and files.most_common(1)[0][1] > 1:
@@ -69,40 +57,22 @@ def _read(source: Any, problem: Problem) -> Counts:
             )
         for title, unit in zip(table.others, units.tolist(), strict=True):
             if unit >= 0:
-                rows = table.take(~table.labels(title, empty=True).among([""]))
+                rows = table.take(~table.labels(title, empty=True).is_empty())
                 parts.append((unit, *_single(rows, title, link.names[unit], link.priors[unit])))
     else:
-        units = _positions(table, link)
+        units = table.labels("parameter").positions(link.names)
+        table.check(units >= 0, "parameter", f"is not one of those with a prior: {some(link.names)}")
         for unit in np.unique(units).tolist():
             rows, name, prior = table.take(units == unit), link.names[unit], link.priors[unit]
-            is_summary = table.has("samples") and not table.has("observation")
-            parts.append(
-                (
-                    unit,
-                    *(
-                        _totals(rows, name, prior)
-                        if is_summary
-                        else _single(rows, "observation", name, prior)
-                    ),
-                )
-            )
+            if table.has("samples") and not table.has("observation"):
+                parts.append((unit, *_totals(rows, name, prior)))
+            else:
+                parts.append((unit, *_single(rows, "observation", name, prior)))
     owners = np.concatenate([np.full(len(values), unit) for unit, values, _ in parts])
     values, counts = (np.concatenate([part[k] for part in parts]) for k in (1, 2))
     observed = link.gather(owners, values, counts)
-    batches, reasons = _listed(table, "batch", BATCH_JOINER), _listed(table, "withheld", REASON_JOINER)
+    batches, reasons = table.entries("batch", BATCH_JOINER), table.entries("withheld", REASON_JOINER)
     return Counts(problem, observed, frozenset(batches), violations=tuple(reasons))
-
-
-def _listed(table: InputTable, field: str, joiner: str) -> list[str]:
-    cells = table.labels(field, empty=True).used() if table.has(field) else []
-    return [entry for cell in cells if cell for entry in cell.split(joiner)]
-
-
-def _positions(table: InputTable, link: ParameterLink) -> Ints:
-    """For each row, the position of the uncertain parameter that it names."""
-    units = table.labels("parameter").positions(link.names)
-    table.check(units >= 0, "parameter", f"is not one of those with a prior: {some(link.names)}")
-    return units
 
 
 def _single(rows: InputTable, field: str, name: str, prior: Belief) -> tuple[Floats, Floats]:
@@ -136,30 +106,3 @@ def _totals(rows: InputTable, name: str, prior: Belief) -> tuple[Floats, Floats]
     rows.check((values <= n) | (isinstance(prior, Gamma) & (n > 0)), field, "is more than the samples allow")
     each, extra = np.divmod(values, np.maximum(n, 1))
     return np.append(each, each + 1), np.append(n - extra, extra)
-
-
-def read_sizes(source: Any, problem: Problem) -> tuple[Ints, InputTable]:
-    """The new samples of each parameter, from a table ``parameter, samples`` or a mapping, and that table.
-
-    A row may name a study. Either way, all parameters of a study get its samples.
-    """
-    link = problem.parameters
-    assert link is not None
-    if isinstance(source, Mapping) and "parameter" not in source:
-        source = pd.DataFrame(source.items(), columns=["parameter", "samples"])
-    table = read_table(source, ["parameter", "samples"], ["batch"], empty=True)
-    units = table.labels("parameter").positions([*link.names, *link.studies])
-    table.check(units >= 0, "parameter", f"is not one of those with a prior: {some(link.names)}")
-    table.require_distinct(units, lambda row: repr(table.labels("parameter").at(row)))
-    units, numbers = units % link.n_units, table.numbers("samples", whole=True)
-    refuse_above(numbers.sum(), MAX_SAMPLES, "samples")
-    is_open = (problem.caps[units] > 0) | (numbers == 0)
-    table.check(
-        is_open, "parameter", "cannot be sampled: the table of parameters gives it no cost, or a max of 0"
-    )
-    sizes = np.zeros(link.n_units, np.int64)
-    sizes[link.study[units]] = numbers
-    table.check(
-        sizes[link.study[units]] == numbers, "samples", "differ from those of the same study's other row"
-    )
-    return sizes[link.study], table

@@ -14,16 +14,17 @@ import pandas as pd
 
 from expdesign.model import Check, Counts, Problem
 from expdesign.model.knowledge import is_outside
-from expdesign.sources.assumptions import declared_labels, problem_of_logs
-from expdesign.sources.checks.endings import CENSORED, NO_ENDINGS, absorbing_states, split_by_endings
 from expdesign.sources.declarations import declare
-from expdesign.sources.draws import coupled_rows, lost_draws
 from expdesign.sources.labels import some
-from expdesign.sources.observations import read_observations
+from expdesign.sources.logs.assumptions import declared_labels, problem_of_logs
+from expdesign.sources.logs.censoring import split_by_endings
+from expdesign.sources.logs.draws import coupled_rows, lost_draws
+from expdesign.sources.logs.observations import read_observations
+from expdesign.sources.logs.report import FEW
+from expdesign.sources.logs.steps import BATCH_JOINER, LogSource, Steps, read_steps
 from expdesign.sources.pairs import problem_name
 from expdesign.sources.periods import by_period, periods_of
 from expdesign.sources.rewards import common_sense
-from expdesign.sources.steps import BATCH_JOINER, LogSource, Steps, read_steps
 from expdesign.support.arrays import by_halves
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError
@@ -137,7 +138,7 @@ def _count_all(logs: Sequence[Steps], problem: Problem) -> Counts:
             )
         owners.update(dict.fromkeys(batches, log.table.name))
         parts.append(dataclasses.replace(counts, batches=batches))
-        if any(check.name == NO_ENDINGS for check in log.checks):
+        if log.censoring.lacks_endings:
             endless.append((counts, log.table.name))
     total = functools.reduce(operator.add, parts) if parts else Counts.empty(problem)
     checks = tuple(check for log in logs for check in log.checks)
@@ -153,11 +154,22 @@ def _count_all(logs: Sequence[Steps], problem: Problem) -> Counts:
 
 
 def absorbing_note(counts: Counts) -> str:
-    """A sentence if some states look like ends that were not declared."""
-    if counts.problem.parameters or not (ends := absorbing_states(counts)):
+    """A sentence if every sample from some states, of more than a few, stayed there at no reward."""
+    problem = counts.problem
+    if problem.parameters:
+        return ""
+    outcomes, owner = counts.taken, np.resize(problem.pair_state, problem.link.index.size)
+    sizes = np.diff(outcomes.offsets)
+    stays = sizes == 1
+    only = outcomes.offsets[:-1][stays]
+    stays[stays] = (outcomes.next_state[only] == owner[stays]) & (outcomes.reward[only] == 0)
+    n, moved = (
+        np.bincount(owner, each, problem.n_states) for each in (counts.n_taken.ravel(), (sizes > 0) & ~stays)
+    )
+    if not (ends := [problem.states[state] for state in np.flatnonzero((n > FEW) & (moved == 0)).tolist()]):
         return ""
     return (
-        f"Every sample from {some(ends)} stays there at no {counts.problem.payoff}. If that is the end, "
+        f"Every sample from {some(ends)} stays there at no {problem.payoff}. If that is the end, "
         "say so with --terminal: else it takes samples, and widens the bounds."
     )
 
@@ -177,18 +189,20 @@ def _count(log: Steps, problem: Problem) -> Counts:
             ~is_outside(reward, low, high) | (count == 0),
             lambda row: f"the reward {reward[row]:.10g} lies outside the declared range [{low:g}, {high:g}]",
         )
-    pairs, periods = (
-        table.pairs(problem),
-        periods_of(table, problem.periods) if problem.link.by_period else None,
-    )
+    pairs = table.pairs(problem)
+    periods = periods_of(table, problem.periods) if problem.link.by_period else None
     counts = Counts.from_rows(problem, pairs, next_state, reward, count, period=periods)
     coupled = coupled_rows(table, problem.link.unit(pairs, periods), next_state, reward, count)
     lost = lost_draws(table, log.batches, coupled)
     followed = counts.n_taken if log.is_followed else None
     counts = dataclasses.replace(
-        counts, coupled=coupled, violations=counts.violations + lost, followed=followed
+        counts,
+        coupled=coupled,
+        violations=counts.violations + lost,
+        followed=followed,
+        risk_shares=log.censoring.shares,
     )
-    if any(check.name == CENSORED for check in log.checks):
+    if log.censoring.has_drop_outs:
         counts = dataclasses.replace(counts, censored=(counts.outcomes,))
         return counts if problem.link.identity and not coupled else counts.regrouped()
     return counts
