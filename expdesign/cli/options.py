@@ -51,7 +51,7 @@ def with_flags(options: type) -> Callable[[_Class], _Class]:
 
     def extended(cls: _Class) -> _Class:
         for key, flag in flags_of(options).items():
-            words = bool if not flag.metavar else list[str] if flag.words is dict else flag.words
+            words: Any = bool if not flag.metavar else list[str] if flag.words is dict else flag.words
             if flag.check is not None:  # The check may make numbers of the text.
                 words = {str: str | float, COMMAS: list[str | float]}.get(words, words)
             cls.__annotations__[key] = Annotated[words | None, parameter(flag)]

@@ -26,7 +26,7 @@ from expdesign.reporting.policies import runs
 from expdesign.reporting.screen import Screen, bullets, contradictions, fields, table_forms, whole_table
 from expdesign.reporting.tables import Table
 from expdesign.support.arrays import Ints
-from expdesign.support.display import amount, at_a_cost, digits_to_show, paragraph, rounded
+from expdesign.support.display import amount, at_a_cost, counted, digits_to_show, paragraph, rounded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,14 +72,16 @@ class ValueOfInformation(Valuation, Reportable):
         return f"{said} {_UNRESOLVED}" if self.evsi < 2 * self.errors["evsi"] else said
 
     def _on_study(self, samples: Ints, cost: float, evsi: float) -> str:
-        size, price = f"{samples.sum():,} more samples", f"at a cost of {amount(cost)}"
+        count, gain = samples.sum(), f"expected to {self._gain(evsi)}"
+        size, price = counted(count, "more sample"), f"at a cost of {amount(cost)}"
+        they, are = ("It", "is") if count == 1 else ("They", "are")
         if self.enbs is None:
             share = f", {evsi / self.evpi:.0%} of what perfect information would" if self.evpi else ""
-            return f"{size}{at_a_cost(cost, samples.sum(), ',')} are expected to {self._gain(evsi)}{share}."
+            return f"{size}{at_a_cost(cost, count, ',')} {are} {gain}{share}."
         verdict = "Collect" if self.is_optimised else "Worth collecting:"
         verdict = verdict if self.enbs > 0 else "Not worth collecting:"
         outcome = f"a net {'benefit' if self.enbs > 0 else 'loss'} of {rounded(abs(self.enbs))}"
-        said = f"{verdict} {size}, {price}. They are expected to {self._gain(evsi)}: {outcome}."
+        said = f"{verdict} {size}, {price}. {they} {are} {gain}: {outcome}."
         return f"{said} {self._on_other_sizes()}".strip()
 
     def _gain(self, each: float) -> str:
