@@ -10,6 +10,7 @@ import numpy as np
 
 from expdesign.model import MDP, Counts, Problem, estimate
 from expdesign.model.influence import SampleNoise
+from expdesign.model.pairs import best_pairs
 from expdesign.model.posterior import shrunk
 from expdesign.support.arrays import Bools, Floats, Ints
 
@@ -60,10 +61,10 @@ class PlugIn:
         gaps = problem.state_max(means)[..., problem.pair_state] - means
         gaps[gaps <= rounding] = 0.0
         variances[variances <= rounding**2] = 0.0
-        best = -problem.state_max(np.where(gaps == 0, -np.arange(problem.n_pairs), -problem.n_pairs))
+        best = best_pairs(problem, -gaps)
         n = np.broadcast_to(link.to_pairs(counts.n), means.shape)
         gaps *= link.to_pairs(counts.seen)
-        return cls(problem, model, values, n, means, variances, best.astype(np.int64), gaps)
+        return cls(problem, model, values, n, means, variances, best, gaps)
 
     @cached_property
     def is_best(self) -> Bools:

@@ -307,3 +307,10 @@ def shaped(values: ArrayLike, name: str, *shapes: tuple[int, ...]) -> Floats:
         wanted = " or ".join(map(str, dict.fromkeys(shapes)))
         raise InputError(f"{name} must have the shape {wanted}, not {array.shape}")
     return array
+
+
+def best_pairs(problem: Pairs, scores: Floats) -> Ints:
+    """For each state, the first of its pairs with the largest of `scores`, whose last axis is the pairs."""
+    is_best = scores == problem.state_max(scores)[..., problem.pair_state]
+    positions = np.where(is_best, np.arange(problem.n_pairs), problem.n_pairs)
+    return np.minimum.reduceat(positions, problem.state_offsets[:-1], axis=-1)

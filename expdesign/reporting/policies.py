@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from expdesign.model import Label, Policy
+from expdesign.model.pairs import best_pairs
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import one_line
 from expdesign.sources.labels import INTERVAL
@@ -74,10 +75,7 @@ class PolicyView:
 
     def _likeliest(self, policy: Policy) -> Ints:
         """The pair that `policy` takes most often."""
-        problem, chances = self.policy.problem, np.atleast_2d(policy.probabilities)
-        is_top = chances == problem.state_max(chances)[:, problem.pair_state]
-        first = -problem.state_max(np.where(is_top, -np.arange(problem.n_pairs), -np.inf))
-        return first[:, self._states].astype(np.int64)
+        return best_pairs(self.policy.problem, np.atleast_2d(policy.probabilities))[:, self._states]
 
     @cached_property
     def _pairs(self) -> Ints:

@@ -21,6 +21,7 @@ from expdesign.design.plans import BasePlan, LoggingPlan
 from expdesign.linear.candidates import Candidates
 from expdesign.linear.design import FeatureDesign, optimal_design
 from expdesign.model import MDP, Policy
+from expdesign.model.pairs import best_pairs
 from expdesign.support.arrays import Floats
 from expdesign.support.streams import Stream
 
@@ -127,10 +128,8 @@ class FeatureTask(ABC):
 
         Parameters
         ----------
-        pool
-            Candidates.
-        row
-            The position of one of them.
+        pool, row
+            Candidates, and the position of one of them.
 
         Returns
         -------
@@ -168,21 +167,16 @@ class FeatureTask(ABC):
 
     @abstractmethod
     def logged_pairs(self, plan: LogPlan, collector: Collector, stream: Stream) -> LoggedPairs:
-        """Carry out `plan`.
+        """The pairs that a behaviour policy meets, from which rollouts can then start.
 
         Parameters
         ----------
-        plan
-            The behaviour policy to follow, and for how long.
-        collector
-            Draws the samples and keeps the store.
-        stream
-            The source of random numbers.
+        plan, collector, stream
+            The policy and its number of steps; what draws and keeps them; and their random numbers.
 
         Returns
         -------
         LoggedPairs
-            The pairs that were met, from which rollouts can start.
         """
 
     def check(self) -> None:  # noqa: B027
@@ -193,10 +187,8 @@ class FeatureTask(ABC):
 
         Parameters
         ----------
-        pool
-            Candidates.
-        horizon
-            The most steps in a rollout.
+        pool, horizon
+            Candidates, and the most steps in a rollout.
 
         Returns
         -------
@@ -209,10 +201,8 @@ class FeatureTask(ABC):
 
         Parameters
         ----------
-        budget
-            What the rollouts may cost.
-        horizon
-            The most steps in a rollout.
+        budget, horizon
+            What the rollouts may cost, and the most steps in each.
 
         Returns
         -------
@@ -267,8 +257,7 @@ class TabularTask(FeatureTask):
 
     def greedy(self, weights: Floats) -> Policy:
         scores = self.problem.sign * (self.candidates.features @ weights)
-        best = np.flatnonzero(scores == self.problem.state_max(scores)[self.problem.pair_state])
-        return Policy.from_pairs(self.problem, best[np.searchsorted(best, self.problem.state_offsets[:-1])])
+        return Policy.from_pairs(self.problem, best_pairs(self.problem, scores))
 
     def policy_frame(self, policy: Policy) -> pd.DataFrame:
         return policy.to_frame()[["state", "action"]]

@@ -116,12 +116,8 @@ class FeatureTrials:
             rng=stream,
         )
         if self.evaluate:
-            fitted, limit = fit.evaluations[0].values, self._limit(strategy, budget)
-            differences = {
-                "deviation": fitted - limit,
-                "bias": limit - self._true,
-                "error": fitted - self._true,
-            }
+            fitted, limit, true = fit.evaluations[0].values, self._limit(strategy, budget), self._true
+            differences = {"deviation": fitted - limit, "bias": limit - true, "error": fitted - true}
             measures = {name: float(np.abs(values).max()) for name, values in differences.items()}
         elif isinstance(self.task, ContinuousTask):
             measures = self._episodes(self.task, fit.policy, stream.child("episodes"))
@@ -153,18 +149,15 @@ class FeatureTrials:
 
     @cached_property
     def _true(self) -> Floats:
-        return self._backup(self._model.evaluate(self.task.as_policy(self.policy)))
+        return self._model.action_values(self._model.evaluate(self.task.as_policy(self.policy)))
 
     @cached_property
     def _truncated(self) -> Floats:
         """The mean return of a rollout from each pair."""
         policy, returns = self.task.as_policy(self.policy), self._model.rewards
         for _ in range(self._horizon - 1):
-            returns = self._backup(policy.average(returns))
+            returns = self._model.action_values(policy.average(returns))
         return returns
-
-    def _backup(self, values: Floats) -> Floats:
-        return self._model.rewards + self.task.discount * self._model.transitions.expect(values)
 
     @cached_property
     def _logged(self) -> Floats:
@@ -178,6 +171,7 @@ class FeatureTrials:
         return occupancy
 
     def _limit(self, strategy: str, budget: int) -> Floats:
+        """The values that the strategy's fit tends to with infinitely many rollouts."""
         candidates = self.task.candidates
         if strategy == GOptimal.name:
             chances = Starts.designed(candidates, self.task.design(budget, self._horizon)).chances
