@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Space(Pairs, Tabular):
         """Which pairs and periods each unit stands for."""
         return self.units.link
 
-    @property
+    @cached_property
     def parameters(self) -> ParameterLink | None:
         """The link, where the units are uncertain parameters; None where they stand for pairs."""
         return self.link if isinstance(self.link, ParameterLink) else None

@@ -192,24 +192,24 @@ def certify(
     counts, estimator = counts.assuming_markov() if assume_markov else counts, checked_estimator(estimator)
     if require_guarantee and baseline is None:
         raise InputError("--require-guarantee is about the improvement on a baseline: give --baseline")
-    named = baseline if isinstance(baseline, str) else None
-    logged = named == "logged"
-    policy = None if policy is None else Policy.of(counts.problem, policy)
+    given = None if policy is None else Policy.of(counts.problem, policy)
     rival = None if baseline is None else baseline_policy(counts, baseline)
-    # The random policy is not fixed in advance either, where the data gave the lists of actions.
-    fixed = (prespecified and policy is not None, prespecified and not logged)
+    kind = baseline if baseline is None or isinstance(baseline, str) else "given"
     if epsilon is not None and not counts.violations:
         require_ranges(counts.problem)
-    chosen, follows = (
-        policy or estimate(counts, estimator=estimator).policy.on(counts.problem),
-        rival is not None and policy is None,
-    )
+    chosen = given or estimate(counts, estimator=estimator).policy.on(counts.problem)
     bound, values, interval, improvement = None, None, None, None if rival is None else Improvement(rival)
     if not (reasons := withheld(counts)):
+        # Even the random policy counts as fixed only if declared so: the data may have given its actions.
+        fixed = (prespecified and given is not None, prespecified and kind != "logged")
         bound, values, interval, improvement = guarantees(
-            counts, chosen, rival, delta=delta, prespecified=fixed, follows=follows
+            counts,
+            chosen,
+            rival,
+            delta=delta,
+            prespecified=fixed,
+            follows=rival is not None and given is None,
         )
-    stream = None if rng is None else as_stream(rng)
     return Certificate(
         counts,
         chosen,
@@ -220,10 +220,10 @@ def certify(
         improvement,
         epsilon,
         delta,
-        policy is not None,
-        None if baseline is None else named or "given",
-        prespecified,
-        stream,
-        estimator,
-        require_guarantee,
+        is_given=given is not None,
+        baseline_kind=kind,
+        declared_fixed=prespecified,
+        stream=None if rng is None else as_stream(rng),
+        estimator=estimator,
+        require_guarantee=require_guarantee,
     )

@@ -14,12 +14,11 @@ from numpy.typing import ArrayLike
 
 from expdesign.reporting.comparisons import MEAN_OVER_PROBLEMS
 from expdesign.studies.intervals import BOOTSTRAP, percentile_ends, resampled_means
-from expdesign.support.arrays import Floats
+from expdesign.support.arrays import Floats, falling
 
 #: Means this close, relatively, are equal: they differ by the order of a sum.
 _TIE = 1e-9
-#: Below this share of the level that is looked for, the log axis goes on as a straight one, so that 0 has a
-#: place.
+#: Below this share of the target, the log axis goes on as a straight one, so that 0 has a place.
 _LINEAR_BELOW = 0.1
 _COLUMNS = ["saving", "saving_low", "saving_high", "saving_limit", "problems"]
 
@@ -53,13 +52,17 @@ class _Range(NamedTuple):
         return Bounded(least or most, *percentile_ends(self.least[1:], self.most[1:], self.replicates), limit)
 
 
+#: By problem, strategy and budget.
+_Cells = dict[tuple[str, str, float], _Range]
+
+
 def budget_to_reach(budgets: ArrayLike, regrets: ArrayLike, target: float) -> Bounded:
     """The budget at which the mean of `regrets`, a row for each replicate, falls to `target`.
 
     The columns of `regrets` belong to `budgets`, which rise.
     """
     values = np.asarray(regrets, dtype=np.float64)
-    curves = _curves(values, "")
+    curves = falling(_means(values, ""))
     least, most = _crossing(np.asarray(budgets, dtype=np.float64), curves, np.full(len(curves), target))
     return _Range(least, most, len(values)).bounded()
 
@@ -91,20 +94,17 @@ def savings(
     blank where a mean of 0 or ∞ leaves nothing to match. Geometric means, over the problems that have a
     saving, follow as one more problem, and ``problems`` counts those behind each row.
     """
-    axis = "per_pair" if "per_pair" in runs else "budget"
-    cells: dict[tuple[str, str, float], _Range] = {}
+    columns = ["budget", "per_pair"] if "per_pair" in runs else ["budget"]
+    axis = columns[-1]
+    cells: _Cells = {}
     for problem, own in runs.dropna(subset=measure).groupby("problem", sort=False):
         grids = {
-            name: rows.pivot(
-                index="replicate", columns=["budget", axis][: 1 + (axis != "budget")], values=measure
-            )
+            name: rows.pivot(index="replicate", columns=columns, values=measure).dropna()
             for name, rows in own.sort_values("budget", kind="stable").groupby("strategy", sort=False)
         }
         if baseline in grids:
             for name in (name for name in runs["strategy"].unique() if name in grids and name != baseline):
-                found = _savings(
-                    grids[baseline].dropna(), grids[name].dropna(), str(problem), by == "baseline"
-                )
+                found = _savings(grids[baseline], grids[name], str(problem), by == "baseline")
                 cells |= {(str(problem), name, level): cell for level, cell in found.items()}
     frame = _frame(cells, runs["problem"].nunique() > 1, axis)
     return frame if at is None else frame[frame[axis].isin(np.ravel(at))].reset_index(drop=True)
@@ -123,7 +123,7 @@ def savings_until_certified(runs: pd.DataFrame, *, baseline: str = "uniform") ->
     -------
     As for `savings`, without the budgets.
     """
-    cells: dict[tuple[str, str, float], _Range] = {}
+    cells: _Cells = {}
     for problem, own in runs.groupby("problem", sort=False):
         spent = {}
         for name, rows in own.groupby("strategy", sort=False):
@@ -142,7 +142,7 @@ def savings_until_certified(runs: pd.DataFrame, *, baseline: str = "uniform") ->
     return _frame(cells, runs["problem"].nunique() > 1, "budget").drop(columns="budget")
 
 
-def _frame(cells: dict[tuple[str, str, float], _Range], with_means: bool, axis: str) -> pd.DataFrame:
+def _frame(cells: _Cells, with_means: bool, axis: str) -> pd.DataFrame:
     cells = cells | _means_over_problems(cells) if with_means else cells
     rows = [(*key, *cell.bounded(), cell.problems) for key, cell in cells.items()]
     return pd.DataFrame(rows, columns=["problem", "strategy", axis, *_COLUMNS])
@@ -153,7 +153,7 @@ def _savings(
 ) -> dict[float, _Range]:
     """Each frame has a row for each replicate and a column for each budget."""
     given, searched = (baseline, other) if by_baseline else (other, baseline)
-    targets, curves = _curves(given.to_numpy(), problem), _curves(searched.to_numpy(), problem)
+    targets, curves = (falling(_means(each.to_numpy(), problem)) for each in (given, searched))
     budgets = searched.columns.get_level_values(0).to_numpy(np.float64)
     levels = zip(given.columns.get_level_values(0), given.columns.get_level_values(-1), strict=True)
     found = {}
@@ -171,7 +171,7 @@ def _savings(
     return found
 
 
-def _means_over_problems(cells: dict[tuple[str, str, float], _Range]) -> dict[tuple[str, str, float], _Range]:
+def _means_over_problems(cells: _Cells) -> _Cells:
     groups: dict[tuple[str, str, float], list[_Range]] = {}
     for (_, strategy, level), cell in cells.items():
         if cell.least[0] > 0 or cell.most[0] < np.inf:
@@ -191,20 +191,6 @@ def _means(values: Floats, problem: str) -> Floats:
     Strategies on one problem share their random streams, so they are resampled alike.
     """
     return np.vstack([values.mean(axis=0), resampled_means(values, BOOTSTRAP.child(problem))])
-
-
-def _curves(values: Floats, problem: str) -> Floats:
-    return falling(_means(values, problem))
-
-
-def falling(curves: Floats) -> Floats:
-    """For each row y, the least-squares fit that never rises: min over s ≤ i of max over t ≥ i of ȳ[s..t]."""
-    fit = np.full(curves.shape, np.inf)
-    for first in range(curves.shape[1]):
-        means = np.cumsum(curves[:, first:], axis=1) / np.arange(1, curves.shape[1] - first + 1)
-        highest = np.maximum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
-        fit[:, first:] = np.minimum(fit[:, first:], highest)
-    return fit
 
 
 def _crossing(budgets: Floats, curves: Floats, targets: Floats) -> tuple[Floats, Floats]:

@@ -11,10 +11,10 @@ from expdesign.collection.tables import sample_table
 from expdesign.design import Allocation, allocate
 from expdesign.design.information import Preposterior, SimulatedMean
 from expdesign.model import MDP, Counts, Estimate, Policy, estimate
+from expdesign.model.gap_prior import shrunk_models
 from expdesign.model.posterior import Posterior
 from expdesign.model.resampling import condensed
 from expdesign.reporting.answers import TopUp
-from expdesign.studies.gap_prior import shrunk_models
 from expdesign.support.arrays import Floats
 from expdesign.support.display import silent
 from expdesign.support.errors import InputError
@@ -48,12 +48,7 @@ def next_plan(counts: Counts, budget: float, stream: Stream) -> Allocation:
     return plan
 
 
-def forecast(
-    counts: Counts,
-    plans: Sequence[Allocation],
-    stream: Stream,
-    effort: float = 1.0,
-) -> Forecast:
+def forecast(counts: Counts, plans: Sequence[Allocation], stream: Stream, effort: float = 1.0) -> Forecast:
     """Take each posterior sample for the truth, carry out each plan in it, and judge the new policy in it.
 
     The policy is chosen from the simulated data alone, as it would be in fact, so no maximum over noise
@@ -136,27 +131,10 @@ def _after_coupled(
     return Policy(problem, best.policy.probabilities)
 
 
-def expected_gain(counts: Counts, budget: float, *, effort: float = _QUICK, rng: Seed = 0) -> SimulatedMean:
-    """Quickly, what one more round is expected to gain at the start, in the rewards' units.
-
-    Parameters
-    ----------
-    counts
-        The samples of pairs in hand.
-    budget
-        The round's samples, or money where there are prices.
-    effort
-        Multiplies the number of posterior samples, of which 1 gives 400 on a problem of moderate size.
-    rng
-        The seed.
-
-    Returns
-    -------
-    Figure
-        The expected gain, which is positive for costs too, and its Monte Carlo error. It is no guarantee.
-    """
+def expected_gain(counts: Counts, budget: float, *, rng: Seed = 0) -> SimulatedMean:
+    """The quick forecast of what one more round of `budget` gains at the start: positive for costs too."""
     stream = as_stream(rng)
-    return forecast(counts, [next_plan(counts, budget, stream)], stream, effort).gains[0]
+    return forecast(counts, [next_plan(counts, budget, stream)], stream, _QUICK).gains[0]
 
 
 class TopUps:

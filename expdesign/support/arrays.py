@@ -129,3 +129,17 @@ def by_halves(function: Callable[[slice], _Result], rows: int) -> list[_Result]:
     """`function` of the first and of the second half of many `rows`, or of all of a few."""
     edges = [0, rows] if rows < _MANY_ROWS else [0, rows // 2, rows]
     return on_threads(function, map(slice, edges, edges[1:]), rows)
+
+
+def falling(totals: Floats, widths: Floats | float = 1.0) -> Floats:
+    """The least-squares fit to `totals`/`widths` that never rises along the last axis, with weights `widths`.
+
+    Entry i is the least over s ≤ i of the most over t ≥ i of the mean on s to t. scipy's isotonic regression
+    gives the same for one row, but its module takes a tenth of a plain run to import.
+    """
+    fit, widths = np.full(totals.shape, np.inf), np.broadcast_to(widths, totals.shape[-1])
+    for first in range(len(widths)):
+        means = np.cumsum(totals[..., first:], axis=-1) / np.cumsum(widths[first:])
+        highest = np.maximum.accumulate(means[..., ::-1], axis=-1)[..., ::-1]
+        fit[..., first:] = np.minimum(fit[..., first:], highest)
+    return fit

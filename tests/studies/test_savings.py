@@ -4,7 +4,8 @@ import pytest
 from scipy import optimize, stats
 
 from expdesign.studies.intervals import geometric_mean, mean_interval, median_interval, share_interval
-from expdesign.studies.savings import budget_to_reach, falling, savings, savings_until_certified
+from expdesign.studies.savings import budget_to_reach, savings, savings_until_certified
+from expdesign.support.arrays import falling
 
 BUDGETS = np.array([10, 100, 1000, 10_000])
 

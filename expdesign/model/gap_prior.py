@@ -20,7 +20,7 @@ import numpy as np
 from expdesign.model import MDP, Outcomes
 from expdesign.model.endings import EndlessError
 from expdesign.model.posterior import Posterior
-from expdesign.support.arrays import Bools, Floats, Ints
+from expdesign.support.arrays import Bools, Floats, Ints, falling
 
 #: The steps of the Markov chains.
 _STEPS = 24
@@ -153,19 +153,9 @@ class _Chains:
         gaps, count = self._gaps(np.where(self._is_tried, x, x.min())), x.shape[1]
         found = np.bincount(_bin(gaps[self._is_evidence & (gaps > 0)]), minlength=_BINS) / count
         found = np.diff(np.maximum(np.cumsum(found) - 1, 0.0), prepend=0.0)
-        density = _falling_density(found)
+        density = falling(found, _WIDTHS)  # Grenander's estimate.
         upsets = (self._avoided * self._is_evidence * (gaps == 0)).sum() / count + _PRIOR_UPSETS
         return np.log(density + _FLAT), float(_BETAS[np.argmin(_BETAS * upsets + self._log_totals)])
-
-
-def _falling_density(found: Floats) -> Floats:
-    """Grenander's estimate: in bin i, the least over j ≤ i of the most over k ≥ i of the density on j to k.
-
-    scipy's isotonic regression gives the same, but its module takes a tenth of a plain run to import.
-    """
-    mass, width = (np.cumsum(np.triu(np.tile(each, (_BINS, 1))), axis=1) for each in (found, _WIDTHS))
-    most = np.maximum.accumulate((mass / np.maximum(width, _FIRST_BIN))[:, ::-1], axis=1)[:, ::-1]
-    return np.diagonal(np.minimum.accumulate(most))
 
 
 def _bin(gaps: Floats) -> Ints:
