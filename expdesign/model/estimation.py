@@ -156,11 +156,14 @@ def estimate(
         guess = estimate(replace(counts, coupled=()), estimator="plug-in", guess=guess).values
         counts = reweighted(counts, guess)
     model, endless = Posterior(counts).plug_in(unseen), np.zeros(0, np.int64)
-    seen = problem.link.to_pairs(counts.seen)
-    allowed = seen | (estimator == "lecture") | (problem.state_max(seen) == 0)[..., problem.pair_state]
-    rewards = np.where(allowed, model.rewards, -np.inf)
+    allowed, rewards = problem.link.to_pairs(counts.seen), model.rewards
+    if not (is_free := allowed.all()):
+        allowed = (
+            allowed | (estimator == "lecture") | (problem.state_max(allowed) == 0)[..., problem.pair_state]
+        )
+        rewards, is_free = np.where(allowed, rewards, -np.inf), allowed.all()
     # Where it comes to the same, the model's own solution is kept for whoever asks for it next.
-    is_plain = guess is None and allowed.all() and not is_far_sighted(problem.gamma)
+    is_plain = guess is None and is_free and not is_far_sighted(problem.gamma)
     try:
         solution = model.solve() if is_plain else model.optimise(rewards, guess=guess)
     except EndlessError as error:
@@ -171,7 +174,9 @@ def estimate(
             solution = _best_on_average(counts, model, solution)
         elif (penalties := _penalties(counts, model, solution.values, prior)) is not None:
             solution = _cautious(model, rewards - penalties, solution)
-    return Estimate(model, replace(solution, problem=problem), allowed, endless, estimator)
+    if solution.problem is not problem:
+        solution = replace(solution, problem=problem)
+    return Estimate(model, solution, allowed, endless, estimator)
 
 
 def _best_on_average(counts: Counts, model: MDP, plug_in: Solution) -> Solution:

@@ -359,7 +359,10 @@ class MDP(Tabular):
             return self.optimise(self.rewards)
         with self._naming_loops():
             optimum = optimise_fully(self.transitions, self.rewards, self.problem.gamma, tolerance=tolerance)
-            if (lost := np.isinf(optimum.values) & (self.problem.origin > 0)).any():
+            if (
+                self.problem.gamma == 1
+                and (lost := np.isinf(optimum.values) & (self.problem.origin > 0)).any()
+            ):
                 raise EndlessError(NEVER_ENDS, np.flatnonzero(lost))
         return Solution(self.problem, *optimum)
 
