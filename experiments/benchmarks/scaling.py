@@ -1,5 +1,6 @@
 """Whole commands, and how the time grows. The largest inputs run in processes of their own."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -7,6 +8,8 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+
+import pandas as pd
 
 import expdesign as xd
 from experiments.benchmarks.timing import Race, once, race
@@ -107,6 +110,14 @@ def parameters(settings):
 def _arguments(line):
     words = shlex.split(line)
     return ["-m", *words] if words[0] == "expdesign" else words[1:]
+
+
+def public_functions(settings):
+    """The seconds of each call at each scale, in one new process, and the input at the largest."""
+    arguments = ["-m", "experiments.benchmarks.functions", *map(str, settings.function_scales)]
+    tables = [pd.DataFrame(rows) for rows in json.loads(_python(arguments, Path(__file__).parents[2]))]
+    seconds = {name: table["seconds"] for name, table in zip(("small", "large"), tables, strict=False)}
+    return tables[-1].drop(columns="seconds").assign(**seconds)
 
 
 def commands(settings):

@@ -31,6 +31,7 @@ class Settings(StudySettings):
     log_rows: int
     largest_states: int
     period_states: int
+    function_scales: list[int]
     plain_run: str
     commands: list[str]
 
@@ -42,7 +43,13 @@ def measure(settings: Settings, lab: Lab):
     method = "Wall-clock seconds, warm: the best of several runs, taken in turns. The two answers must agree."
     logs = "Reading a log also matches its labels, checks every row, and sorts and counts the outcomes."
     warm = "One run each, after the races have compiled the inner loops. MB is the main process's peak."
+    sizes = (
+        "Seconds of one call each, with any answer in words. The input is the large one, which has about "
+        f"{settings.function_scales[-1]} times the states, points or calls of the small one. The small calls "
+        "come first, in a new process, and include the imports and the loading of compiled loops."
+    )
     return [
         Table("peers", "Beside the peers", pd.DataFrame(rows), notes=[method, logs]),
         Table("commands", "Whole commands", pd.DataFrame(scaling.commands(settings)), notes=[warm]),
+        Table("functions", "Every public function", scaling.public_functions(settings), notes=[sizes]),
     ]

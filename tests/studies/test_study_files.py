@@ -1,12 +1,16 @@
+import ast
 import dataclasses
 import importlib
+import inspect
 
 import pandas as pd
 import pytest
 
 import expdesign as xd
+from expdesign.cli.app import COMMANDS
 from expdesign.studies.study_file import CompareSettings, ProblemEntry, checked, read_toml
 from experiments import running, suite
+from experiments.benchmarks import functions
 from experiments.lab import Cell, Lab
 
 COINS = "state,action,next_state,probability,reward\ns,a,s,.5,0\ns,a,s,.5,1\ns,b,s,1,.4\n"
@@ -199,3 +203,12 @@ def test_every_study_is_valid_in_full_and_has_a_quick_mode(name):
 def test_the_suite_has_its_known_gaps_and_no_range_of_returns(name, gap):
     assert suite.problem(name).random_regret == pytest.approx(gap, rel=1e-3)
     assert suite.problem(name).problem.return_range is None
+
+
+def test_the_speed_study_times_every_public_function_and_command():
+    public = {name for name in xd.__all__ if inspect.isfunction(getattr(xd, name))}
+    calls = [node for node in ast.walk(ast.parse(inspect.getsource(functions))) if isinstance(node, ast.Call)]
+    assert {call.args[1].attr for call in calls if ast.unparse(call.func) == "timed"} == public
+    lines = read_toml(running.study_files()["speed"], quick=False)["commands"]
+    timed = {line.split()[1] for line in lines if line.startswith("expdesign")}
+    assert timed == {command.__name__ for command in COMMANDS}
