@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from expdesign.bounds.layout import Bracket, Layout
-from expdesign.bounds.sets import ConfidenceSets, tilt, without_rewards
+from expdesign.bounds.sets import ConfidenceSets, tilt
 from expdesign.model import Counts, Outcomes, Problem
 from expdesign.model.scenarios import Coupled, independent_part
 from expdesign.support.arrays import Floats
@@ -312,7 +312,7 @@ def _repeats(seen: Outcomes) -> tuple[Outcomes, Floats]:
 
 
 def _repeats_of_moves(seen: Outcomes) -> tuple[Outcomes, Floats]:
-    return _repeats(without_rewards(seen))
+    return _repeats(seen.without_rewards())
 
 
 def stirling(count: Floats) -> Floats:

@@ -139,8 +139,7 @@ class EventSets:
 
 def _transitions(state_offsets: Ints, rows: sparse.csr_array) -> Transitions:
     ending = 1 - rows.sum(axis=1)
-    indices = (rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32))
-    return Transitions(state_offsets, *indices, rows.data, np.where(ending > 1e-15, ending, 0.0))
+    return Transitions.from_matrix(state_offsets, rows, np.where(ending > 1e-15, ending, 0.0))
 
 
 def event_sets(counts: Counts, delta: float) -> EventSets:

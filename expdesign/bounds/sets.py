@@ -99,7 +99,7 @@ class ConfidenceSets:
     def moves(self) -> "ConfidenceSets":
         """The sets of the next state alone: no rewards, and states outside the list are worth 0."""
         reward, outside = (Bracket(*np.zeros((2, len(each.low)))) for each in (self.reward, self.outside))
-        return ConfidenceSets(self.layout, without_rewards(self.centre), self.radius, reward, outside)
+        return ConfidenceSets(self.layout, self.centre.without_rewards(), self.radius, reward, outside)
 
     @cached_property
     def pair_radius(self) -> Floats:
@@ -113,7 +113,7 @@ class ConfidenceSets:
         rows = rows._replace(ending=np.where(np.diff(self.centre.offsets) == 0, 1.0, rows.ending))
         if self.layout.problem.link.identity:
             return self.layout.stacked([rows] * self.layout.periods)
-        return self.layout.stacked([_taken(rows, units) for units in self.layout.by_period(self.layout.unit)])
+        return self.layout.stacked([rows.take(units) for units in self.layout.by_period(self.layout.unit)])
 
     @cached_property
     def _periods(self) -> list[_Period]:
@@ -169,7 +169,7 @@ class ConfidenceSets:
         )
         transitions = Transitions(problem.state_offsets, *rows)  # type: ignore[arg-type]
         if not isinstance(own.position, slice):
-            transitions = _taken(transitions, own.position)
+            transitions = transitions.take(own.position)
         return Extreme(mean[own.position], value[own.position], slope[own.position], transitions)
 
     def up(self, values: Floats, used: Bools | None = None) -> Extreme:
@@ -237,28 +237,6 @@ def deviation(radius: Floats, spread: Floats, room: Floats) -> Deviation:
     root = np.minimum(np.sqrt(2 * radius) * spread, (1 - radius) * room)
     slope = np.where(root < (1 - radius) * room, root / 2 + radius * room, 0.0)
     return Deviation(root + radius * room, root, slope)
-
-
-def _taken(rows: Transitions, index: Ints) -> Transitions:
-    """The `rows` at `index`, each with its entries in order."""
-    lengths = np.diff(rows.offsets).astype(np.int64)[index]
-    offsets = np.append(0, np.cumsum(lengths))
-    entries = np.repeat(rows.offsets[index] - offsets[:-1], lengths) + np.arange(offsets[-1])
-    parts = (rows.next_state[entries], rows.probability[entries], rows.ending[index])
-    return Transitions(rows.state_offsets, offsets.astype(np.uint32), *parts)
-
-
-def without_rewards(outcomes: Outcomes) -> Outcomes:
-    """The outcomes with every reward set to 0, so that those with the same next state become one."""
-    is_first = np.ones(len(outcomes.weight) + 1, np.bool_)
-    is_first[1:-1] = outcomes.next_state[1:] != outcomes.next_state[:-1]
-    is_first[outcomes.offsets] = True
-    if is_first.all():
-        return outcomes._replace(reward=np.zeros(len(outcomes.weight)))
-    first = np.flatnonzero(is_first[:-1])
-    offsets = (np.cumsum(is_first) - 1)[outcomes.offsets]
-    weights = np.add.reduceat(outcomes.weight, first)
-    return Outcomes(offsets, outcomes.next_state[first], np.zeros(len(first)), weights)
 
 
 @kernel

@@ -34,17 +34,7 @@ _LEAST_WEIGHT = 0.02
 def reweighted(counts: Counts, values: Floats) -> Counts:
     """The data, with control-variate weights for the coupled samples. Each unit keeps its total.
 
-    Parameters
-    ----------
-    counts
-        The data.
-    values
-        Values v near the optimal ones.
-
-    Returns
-    -------
-    Counts
-        With fractional counts, or `counts` itself where no unit has more scenarios than another.
+    `values` are near the optimal ones. Where no unit has more scenarios than another, it is `counts` itself.
     """
     size, outcomes = len(counts.n), counts.outcomes
     for part in counts.coupled:
@@ -83,22 +73,14 @@ class _Regression(NamedTuple):
 
 
 class ControlVariates:
-    """The regressions for one sequence of scenarios.
-
-    Parameters
-    ----------
-    part, returns
-        The samples, and X for each.
-    size
-        The number of units.
+    """The regressions for the samples of `size` units on one sequence of scenarios, with X as `returns`.
 
     Attributes
     ----------
     weights
         A weight for each sample, whose mean is 1 within each unit.
     leverages
-        For each unit, the mean leverage h of its regression: the share of its degrees of freedom that are
-        used.
+        For each unit, the mean leverage h of its regression: the share of its degrees of freedom in use.
     """
 
     def __init__(self, part: Coupled, returns: Floats, size: int) -> None:

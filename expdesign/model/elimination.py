@@ -56,8 +56,7 @@ def _eliminate_sparse(
         right = right[~gone] + (out.T if transposed else into) @ (right[gone] / pivot)
         weights = weights[~gone][:, ~gone] + into @ (scipy.sparse.diags_array(1 / pivot) @ out)
         leak = leak[~gone] + into @ (leak[gone] / pivot)
-    offsets, states = weights.indptr.astype(np.uint32), weights.indices.astype(np.uint32)
-    rest = Transitions(np.arange(size + 1), offsets, states, weights.data, leak)
+    rest = Transitions.from_matrix(np.arange(size + 1), weights, leak)
     answer = _eliminate_dense(rest, 1.0, right, transposed)
     for gone, links, own, pivot in reversed(passes):
         kept, answer = answer, np.empty(len(gone))

@@ -15,7 +15,8 @@ from expdesign.model.chains import NEARLY_ONE
 from expdesign.model.mdp import MDP
 from expdesign.model.policy import Policy
 from expdesign.model.solving import period_occupancy
-from expdesign.support.arrays import Floats, Ints
+from expdesign.model.transitions import summing_matrix
+from expdesign.support.arrays import Floats
 
 #: Up to this many states the system is factored. Above it, a series is summed, which is all a design needs.
 _DENSE_STATES = 1000
@@ -26,15 +27,9 @@ _SERIES_TOLERANCE = 0.01
 class Influence:
     """The influence function: the linear map G from errors in the pairs' mean returns to changes in q^π.
 
-    G solves g = e + γ·P·Π·g. With a finite horizon that is g_t = e_t + γ·P_t·Π_{t+1}·g_{t+1}, and exact.
-    Without one it is exact up to 1,000 states, and within about 1% above.
-
-    Parameters
-    ----------
-    model
-        Gives the transitions P.
-    policy
-        The policy π, whose matrix Π averages a state's pairs.
+    G solves g = e + γ·P·Π·g, where Π averages a state's pairs by `policy`. With a finite horizon that is
+    g_t = e_t + γ·P_t·Π_{t+1}·g_{t+1}, and exact. Without one it is exact up to 1,000 states, and within about
+    1% above.
     """
 
     def __init__(self, model: MDP, policy: Policy) -> None:
@@ -48,7 +43,7 @@ class Influence:
     def forward(self, errors: Floats) -> Floats:
         """G·e: the changes in the action values, for each column of `errors`."""
         problem, policy = self._model.problem, self._policy
-        sums = _segment_sums(problem.state_offsets)
+        sums = summing_matrix(problem.state_offsets)
         if problem.periods is None:
             return errors + self._steps[0] @ self._solve(sums @ (policy * errors), False)
         changes = np.array(np.broadcast_to(errors, problem.pair_shape + errors.shape[-1:]), np.float64)
@@ -103,30 +98,20 @@ class SampleNoise:
 
     It is held as a factor, with a column for each next state of a unit and one for the spread of its rewards
     given the next state. So the work grows with T, not T², and not with the number of distinct rewards.
-
-    Parameters
-    ----------
-    model
-        A model with periods, whose link is not by period.
-    values
-        The values v, (T, S).
+    The link of `model` is not by period, and `values` is (T, S).
     """
 
     def __init__(self, model: MDP, values: Floats) -> None:
         outcomes, problem = model.outcomes, model.problem
-        keys = outcomes.pairs() * (problem.n_states + 1) + outcomes.next_state
-        is_first = np.append(True, keys[1:] != keys[:-1])
-        first, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        self._chances = np.add.reduceat(outcomes.weight, first)
-        self._rewards = np.add.reduceat(outcomes.weight * outcomes.reward, first) / self._chances
-        self._within = outcomes.pair_sum(outcomes.weight * (outcomes.reward - self._rewards[group]) ** 2)
-        self._starts, self._states = group[outcomes.offsets[:-1]], outcomes.next_state[first]
-        self._sizes = np.diff(self._starts, append=len(first))
+        offsets, self._states, self._rewards, self._chances = outcomes.with_mean_rewards()
+        self._starts, self._sizes = offsets[:-1], np.diff(offsets)
+        errors = outcomes.reward - self._rewards[np.cumsum(outcomes.first_of_moves()) - 1]
+        self._within = outcomes.pair_sum(outcomes.weight * errors**2)
         self._future = problem.gamma * np.pad(problem.next_values(values), ((0, 0), (0, 1)))
 
     def _factors(self) -> "Iterator[scipy.sparse.csr_array]":
         """For each period in turn, √p·(E[X_t | S′] − E X_t), with a row for each unit."""
-        factor, roots = _segment_sums(np.append(self._starts, len(self._states))), np.sqrt(self._chances)
+        factor, roots = summing_matrix(np.append(self._starts, len(self._states))), np.sqrt(self._chances)
         for future in self._future:
             returns = self._rewards + future[self._states]
             means = np.add.reduceat(self._chances * returns, self._starts)
@@ -147,11 +132,6 @@ class SampleNoise:
             by_state += factor.T @ weight
             by_unit += weight
         return np.add.reduceat(by_state**2, self._starts) + self._within[:, None] * by_unit**2
-
-
-def _segment_sums(offsets: Ints) -> "scipy.sparse.csr_array":
-    """The matrix that sums the rows between `offsets`, several times faster than ``np.add.reduceat`` does."""
-    return scipy.sparse.csr_array((np.ones(offsets[-1]), np.arange(offsets[-1]), offsets))
 
 
 def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -153,9 +153,8 @@ class Knowledge:
         low, high = np.full(size, -np.inf), np.full(size, np.inf)
         possible = known = Outcomes.empty(size)
         if rewards:
-            low, high = (
-                end.reduceat(outcomes.reward, outcomes.offsets[:-1]) for end in (np.minimum, np.maximum)
-            )
+            starts = outcomes.offsets[:-1]
+            low, high = (end.reduceat(outcomes.reward, starts) for end in (np.minimum, np.maximum))
         if successors:
             possible = Outcomes.gather(size, outcomes.pairs(), outcomes.next_state, 0 * outcomes.reward, 1)
         if exact is not None:
@@ -335,13 +334,9 @@ def check_returns(problem: Space, outcomes: Outcomes, discount: float, low: floa
     check_rewards(problem, outcomes, low - weight * high, high - weight * low, what)
 
 
-def _keys(problem: Space, outcomes: Outcomes) -> Ints:
-    return outcomes.pairs() * (problem.n_states + 1) + outcomes.next_state
-
-
 def _check_successors(problem: Space, outcomes: Outcomes, possible: Outcomes) -> None:
     pairs = outcomes.pairs()
-    listed = np.isin(_keys(problem, outcomes), _keys(problem, possible))
+    listed = np.isin(outcomes.keys(problem.n_states), possible.keys(problem.n_states))
     if (wrong := (np.diff(possible.offsets) > 0)[pairs] & ~listed).any():
         row = int(np.argmax(wrong))
         state = outcomes.next_state[row]
@@ -351,7 +346,7 @@ def _check_successors(problem: Space, outcomes: Outcomes, possible: Outcomes) ->
 
 def _check_known_rewards(problem: Space, outcomes: Outcomes, exact: Outcomes) -> None:
     """Each reward must lie among those that are declared for its pair and next state."""
-    keys, declared = _keys(problem, outcomes), _keys(problem, exact)
+    keys, declared = outcomes.keys(problem.n_states), exact.keys(problem.n_states)
     first, last = np.searchsorted(declared, keys), np.searchsorted(declared, keys, side="right") - 1
     padded = np.append(exact.reward, 0.0)
     low, high = np.where(first <= last, padded[first], -np.inf), np.where(first <= last, padded[last], np.inf)

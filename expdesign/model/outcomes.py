@@ -61,6 +61,31 @@ class Outcomes(NamedTuple):
         """The pair of each outcome."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
+    def keys(self, n_states: int) -> Ints:
+        """A number for each outcome's pair and next state, in rising order."""
+        return self.pairs() * (n_states + 1) + self.next_state
+
+    def first_of_moves(self) -> Bools:
+        """Which outcomes are the first of their move: a pair and a next state, with any reward."""
+        is_first = np.ones(len(self.weight) + 1, np.bool_)
+        is_first[1:-1] = self.next_state[1:] != self.next_state[:-1]
+        is_first[self.offsets] = True
+        return is_first[:-1]
+
+    def without_rewards(self) -> "Outcomes":
+        """One outcome for each move, with a reward of 0."""
+        if (is_first := self.first_of_moves()).all():
+            return self._replace(reward=np.zeros(len(is_first)))
+        first = np.flatnonzero(is_first)
+        offsets, weights = np.searchsorted(first, self.offsets), np.add.reduceat(self.weight, first)
+        return Outcomes(offsets, self.next_state[first], np.zeros(len(first)), weights)
+
+    def with_mean_rewards(self) -> "Outcomes":
+        """One outcome for each move, with its mean reward. That is all that values depend on."""
+        moves = self.without_rewards()
+        totals = np.add.reduceat(self.weight * self.reward, np.flatnonzero(self.first_of_moves()))
+        return moves._replace(reward=totals / moves.weight + 0.0)
+
     def pair_sum(self, values: Floats) -> Floats:
         """For each pair, the sum of `values` over its outcomes."""
         return segment_sums(self.offsets, values)
@@ -75,9 +100,7 @@ class Outcomes(NamedTuple):
 
     def take(self, pairs: Ints) -> "Outcomes":
         """The outcomes of `pairs`, in that order. A pair may come more than once."""
-        sizes = np.diff(self.offsets)[pairs]
-        offsets = np.append(0, np.cumsum(sizes))
-        taken = np.repeat(self.offsets[pairs] - offsets[:-1], sizes) + np.arange(offsets[-1])
+        offsets, taken = take_segments(self.offsets, pairs)
         return Outcomes(offsets, self.next_state[taken], self.reward[taken], self.weight[taken])
 
     def regrouped(self, groups: Ints, n_groups: int) -> "Outcomes":
@@ -108,6 +131,13 @@ class Outcomes(NamedTuple):
         means, variances = np.zeros(len(self.offsets) - 1), np.zeros(len(self.offsets) - 1)
         _moments(*self, np.append(discount * values, 0.0), means, variances)
         return means, variances
+
+
+def take_segments(offsets: np.ndarray, index: Ints) -> tuple[Ints, Ints]:
+    """The offsets of the segments at `index` when put side by side, and their entries' old positions."""
+    sizes = np.diff(offsets)[index].astype(np.int64, copy=False)
+    joined = np.append(0, np.cumsum(sizes))
+    return joined, np.repeat(offsets[index] - joined[:-1], sizes) + np.arange(joined[-1])
 
 
 def segment_sums(offsets: Ints, values: Floats) -> Floats:

@@ -52,12 +52,7 @@ class _Sequence:
 class Resampler:
     """Bootstrap samples and folds of `counts`.
 
-    Parameters
-    ----------
-    counts
-        The data.
-    future
-        γ·v for each state and for the end. Stratified draws are judged by how evenly they cover R + γ·v(S′).
+    `future` is γ·v for each state and the end: stratified draws are judged by how they cover R + γ·v(S′).
 
     Attributes
     ----------
@@ -100,12 +95,8 @@ class Resampler:
         seen, left = self._seen, np.rint(self.independent).astype(np.int64)
         n, units, weights = seen.pair_sum(seen.weight), seen.pairs(), self.independent + self._coupled
         # Each run of `folds` scenarios has one in each fold, so that units with few samples are split evenly.
-        deals = [
-            generator.permuted(
-                np.tile(np.arange(folds), (sequence.scenarios // folds + 1, 1)), axis=1
-            ).ravel()
-            for sequence in self._sequences
-        ]
+        runs = (np.tile(np.arange(folds), (each.scenarios // folds + 1, 1)) for each in self._sequences)
+        deals = [generator.permuted(run, axis=1).ravel() for run in runs]
         for fold in range(folds):
             drawn = generator.binomial(left, 1 / (folds - fold))
             left -= drawn
@@ -167,9 +158,7 @@ def condensed(outcomes: Outcomes) -> Outcomes:
 
     These are the nodes of Gauss's quadrature, so they lie within the rewards that they replace.
     """
-    pairs = outcomes.pairs()
-    is_first = np.ones(len(pairs), np.bool_)
-    is_first[1:] = (np.diff(pairs) != 0) | (np.diff(outcomes.next_state) != 0)
+    pairs, is_first = outcomes.pairs(), outcomes.first_of_moves()
     first, cell = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     crowded = np.bincount(cell) > 2
     if not crowded.any():
@@ -185,10 +174,5 @@ def condensed(outcomes: Outcomes) -> Outcomes:
     rows = np.concatenate([np.flatnonzero(kept), heads, heads])
     rewards = [outcomes.reward[kept], (mean + spread * upper)[crowded], (mean - spread / upper)[crowded]]
     weights = [outcomes.weight[kept], (total / (1 + upper**2))[crowded], (total / (1 + upper**-2))[crowded]]
-    return Outcomes.gather(
-        len(outcomes.offsets) - 1,
-        pairs[rows],
-        outcomes.next_state[rows],
-        np.concatenate(rewards),
-        np.concatenate(weights),
-    )
+    columns = pairs[rows], outcomes.next_state[rows], np.concatenate(rewards), np.concatenate(weights)
+    return Outcomes.gather(len(outcomes.offsets) - 1, *columns)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
 from numpy.typing import NDArray
 
-from expdesign.model.outcomes import Outcomes, segment_sums
+from expdesign.model.outcomes import Outcomes, segment_sums, take_segments
 from expdesign.support.arrays import Floats, Ints, kernel, light_kernel
 
 #: Unsigned, so that compiled loops index without checking for negative positions.
@@ -31,6 +31,14 @@ class Transitions(NamedTuple):
         rows = cls.blank(state_offsets, len(outcomes.offsets) - 1, len(outcomes.weight))
         _collapse(outcomes.offsets, outcomes.next_state, outcomes.weight, rows.n_states, *rows[1:])
         return rows.trimmed()
+
+    @classmethod
+    def from_matrix(
+        cls, state_offsets: Ints, matrix: "scipy.sparse.csr_array", ending: Floats
+    ) -> "Transitions":
+        """The inverse of `matrix`."""
+        offsets, states = matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32)
+        return cls(state_offsets, offsets, states, matrix.data, ending)
 
     @classmethod
     def blank(cls, state_offsets: Ints, n_rows: int, room: int) -> "Transitions":
@@ -58,6 +66,12 @@ class Transitions(NamedTuple):
         parts = (self.probability, self.next_state.astype(np.int32), self.offsets.astype(np.int32))
         return scipy.sparse.csr_array(parts, shape=(len(self.ending), self.n_states))
 
+    def take(self, rows: Ints) -> "Transitions":
+        """The `rows` in that order, for the same states."""
+        offsets, entries = take_segments(self.offsets, rows)
+        parts = (self.next_state[entries], self.probability[entries], self.ending[rows])
+        return Transitions(self.state_offsets, offsets.astype(np.uint32), *parts)
+
     def expect(self, values: Floats) -> Floats:
         """P·v for each row, with v(end) = 0."""
         means = np.empty(len(self.ending))
@@ -69,6 +83,11 @@ class Transitions(NamedTuple):
         chain = self.blank(np.arange(self.n_states + 1), self.n_states, len(self.next_state))
         _mix(*self, policy, *chain[1:])
         return chain.trimmed()
+
+
+def summing_matrix(offsets: Ints) -> "scipy.sparse.csr_array":
+    """The matrix that sums the rows between `offsets`, several times faster than ``np.add.reduceat`` does."""
+    return scipy.sparse.csr_array((np.ones(offsets[-1]), np.arange(offsets[-1]), offsets))
 
 
 def average(state_offsets: Ints, policy: Floats, values: Floats) -> Floats:

@@ -102,29 +102,18 @@ class Link:
         return values if self.identity else values[self.index]
 
     def to_units(self, values: np.ndarray, columns: bool = False) -> Floats:
-        """Sum `values` over each unit's pairs and periods: the transpose of `to_pairs`.
+        """Sum `values`, (J,) or (T, J), over each unit's pairs and periods: the transpose of `to_pairs`.
 
-        Parameters
-        ----------
-        values
-            Of shape (J,) or (T, J).
-        columns
-            Whether `values` has one more axis at its end, which is kept.
-
-        Returns
-        -------
-        ndarray
-            One sum, or one row of sums, for each unit.
+        With `columns` they have one more axis at the end, which is kept.
         """
         if values.ndim - columns > self.index.ndim:
             values = values.sum(axis=0)
-        kept = values.shape[-1:] if columns else ()
-        shape = self.index.shape + kept
-        # A broadcast array is read-only, and callers may change the result.
-        whole = (
-            values if values.shape == shape or not self.by_period else np.broadcast_to(values, shape).copy()
-        )
-        by_row = whole.reshape(-1, *kept) if self.by_period else values
+        by_row = values
+        if self.by_period:
+            kept = values.shape[-1:] if columns else ()
+            if values.shape != self.index.shape + kept:  # Copied, since callers may change the result.
+                values = np.broadcast_to(values, self.index.shape + kept).copy()
+            by_row = values.reshape(-1, *kept)
         if not self.pooled:
             return by_row
         order, starts = self._members
@@ -202,20 +191,9 @@ class Units:
     def regrouped(self, pools: Sequence[Hashable], pairs: Ints | None = None) -> "Units":
         """The units in which pairs with the same entry of `pools` are one, in each period.
 
+        `pools` has a name or None for each pair, or for each of `pairs` if only those are kept, or is empty.
         A pool is drawn at its cheapest pair that may be sampled, and has that pair's price and cap. Its floor
-        is the highest among its pairs.
-
-        Parameters
-        ----------
-        pools
-            For each pair, its pool or None. Empty for no pools.
-        pairs
-            The pairs to keep, all by default. `pools` is about these.
-
-        Returns
-        -------
-        Units
-            Numbered by period, and then in the order of their first pairs.
+        is the highest among its pairs. Units are numbered by period, and then by their first pairs.
         """
         old = self.link.index if pairs is None else self.link.index[..., pairs]
         names = ["" if name is None or name != name else str(name) for name in pools]
@@ -229,9 +207,8 @@ class Units:
         costs, floors, caps = (values[old.ravel()] for values in (self.costs, self.floors, self.caps))
         sites = link.first_rows(np.where(caps > 0, costs, np.inf))
         highest = floors[link.first_rows(-floors)]
-        return Units(
-            Link(groups, link.pools, sites if link.pooled else None), costs[sites], highest, caps[sites]
-        )
+        link = Link(groups, link.pools, sites if link.pooled else None)
+        return Units(link, costs[sites], highest, caps[sites])
 
     def __repr__(self) -> str:
         return f"Units({len(self):,} for {self.link.n_pairs:,} pairs)"

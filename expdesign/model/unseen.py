@@ -154,11 +154,9 @@ def as_declared(
     """The outcomes of `units`, kept to what is declared about their rewards and successors."""
     if (knowledge := problem.knowledge) is None:
         return states, rewards
-    successors, width = knowledge.successors, problem.n_states + 1
+    successors, size = knowledge.successors, problem.n_states
     first, last = successors.offsets[units], successors.offsets[units + 1]
-    wrong = (first < last) & ~np.isin(
-        units * width + states, successors.pairs() * width + successors.next_state
-    )
+    wrong = (first < last) & ~np.isin(units * (size + 1) + states, successors.keys(size))
     states = states.copy()
     states[wrong] = successors.next_state[generator.integers(first[wrong], last[wrong])]
     return states, np.clip(rewards, knowledge.reward_low[units], knowledge.reward_high[units])

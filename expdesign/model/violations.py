@@ -115,7 +115,7 @@ def pool_violations(problem: Problem, by_row: Outcomes) -> tuple[str, ...]:
 
 def _state_evidence(problem: Problem, by_row: Outcomes, n: Floats, totals: Floats) -> Floats:
     """For each row, the strongest evidence among the next states that it has shown."""
-    cells = Outcomes.gather(len(n), by_row.pairs(), by_row.next_state, 0 * by_row.reward, by_row.weight)
+    cells = by_row.without_rewards()
     rows: Ints = cells.pairs()
     units = problem.link.index.ravel()[rows]
     cell = np.unique(units * (problem.n_states + 1) + cells.next_state, return_inverse=True)[1]

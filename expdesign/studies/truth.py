@@ -135,16 +135,7 @@ def reference_part(simulator: Simulator, size: int, stream: Stream, store: Path 
     plan = Allocation(free.problem, samples, "reference")
     draws: Draws | None = "stratified" if plan.size <= MAX_COUPLED else None
     counts = collect(free, plan, draws=draws, rng=stream, store=store)
-    return Counts(counts.problem, _with_mean_rewards(counts.shares()), violations=counts.violations)
-
-
-def _with_mean_rewards(outcomes: Outcomes) -> Outcomes:
-    """Values depend on the rewards through their means alone, and a continuous reward never repeats."""
-    units, states = outcomes.pairs(), outcomes.next_state
-    first = np.flatnonzero((np.diff(units, prepend=-1) != 0) | (np.diff(states, prepend=-1) != 0))
-    weight = np.add.reduceat(outcomes.weight, first)
-    reward = np.add.reduceat(outcomes.weight * outcomes.reward, first) / weight
-    return Outcomes.gather(len(outcomes.offsets) - 1, units[first], states[first], reward, weight)
+    return Counts(counts.problem, counts.shares().with_mean_rewards(), violations=counts.violations)
 
 
 def of_reference(problem: Problem, parts: Sequence[Counts]) -> Truth:
@@ -154,7 +145,7 @@ def of_reference(problem: Problem, parts: Sequence[Counts]) -> Truth:
         total = Outcomes.empty(problem.n_units)
         for part in itertools.compress(parts, chosen):
             total = total.merged(part.outcomes)
-        return MDP(problem, _with_mean_rewards(total.normalised()))
+        return MDP(problem, total.normalised().with_mean_rewards())
 
     whole, *halves = map(model, hadamard(len(parts)) > 0)
     return Truth(whole, tuple(halves))

@@ -11,7 +11,7 @@ from expdesign.model import Counts, Policy, Problem
 from expdesign.model.outcomes import Outcomes
 from expdesign.model.pairs import UNKNOWN_ACTION
 from expdesign.model.solving import policy_occupancy
-from expdesign.model.transitions import Transitions
+from expdesign.model.transitions import Transitions, summing_matrix
 from expdesign.support.arrays import Bools, Floats
 
 #: The samples that a pair is worth if its outcomes are declared exactly.
@@ -77,14 +77,9 @@ class EpisodeModel:
         """The chance that an episode is over after each row. Samples n have ``restarts @ n`` episodes."""
         return 1 - self.survival * (1 - self.transitions.ending)
 
-    def departures(self) -> sparse.csr_array:
-        """The matrix that sums the rows of each state."""
-        states = self.transitions.row_states()
-        return sparse.csr_array((np.ones(len(states)), (states, np.arange(len(states)))))
-
     def balance(self) -> sparse.csr_array:
         """B, departures less arrivals: n is the occupancy measure of e episodes if B·n = e·start."""
-        return self.departures() - self.survival * self.transitions.matrix().T
+        return summing_matrix(self.transitions.state_offsets) - self.survival * self.transitions.matrix().T
 
     def occupancy(self, policy: Policy, budget: float) -> Floats:
         """The expected uses of each row where `policy` spends `budget`."""

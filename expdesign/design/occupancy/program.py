@@ -14,6 +14,7 @@ from expdesign.design.occupancy.model import EpisodeModel
 from expdesign.design.programs import Objective
 from expdesign.model import Policy
 from expdesign.model.solving import optimise
+from expdesign.model.transitions import summing_matrix
 from expdesign.support.arrays import Floats, kernel
 
 _EXCHANGES = 8
@@ -62,7 +63,7 @@ def solve_occupancy_conic(program: OccupancyProgram, floor: ReturnFloor | None =
     barred = ~model.allowed
     if floor is not None:
         barred[:-1] &= floor.baseline.probabilities == 0
-        in_state = (model.departures() @ shares)[model.problem.pair_state]
+        in_state = (summing_matrix(model.transitions.state_offsets) @ shares)[model.problem.pair_state]
         constraints += floor.constraints(shares[:-1], episodes, in_state)
     if barred.any():
         constraints.append(shares[barred] == 0)
