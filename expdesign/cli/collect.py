@@ -67,9 +67,7 @@ def export(
 
     outputs = Outputs([store], output=output)
     if (held := open_store(store)).holds_rollouts:
-        from expdesign.collection.returns import returns_in
-
-        returns = returns_in(held)
+        returns = held.returns()
         outputs.returns(lambda: returns, "output", paid=True)
         size = int(returns["rollouts"].sum())
         facts, screen = {"rollouts": size}, exported(store, size, is_damaged=held.is_damaged)

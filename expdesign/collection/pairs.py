@@ -38,7 +38,6 @@ from expdesign.model.scenarios import Coupling, Draws, marked_batch
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_STEPS, refuse_above
-from expdesign.support.progress import report
 from expdesign.support.streams import Stream, digest
 
 
@@ -91,7 +90,7 @@ class PairSource:
         if isinstance(source, Simulator):
             order = order_of(plan, source, stream)
         elif collector.store is None and plan.draws == "independent":
-            counts = Counts(problem, sample_table(source, plan, stream, report), frozenset([batch]))
+            counts = Counts(problem, sample_table(source, plan, stream), frozenset([batch]))
             return counts.pooled(problem, counts.outcomes) if plan.follows_trajectories else counts
         else:
             draw = functools.partial(_table_chunk, source, plan, stream)
@@ -124,7 +123,7 @@ class PairSource:
 def _table_chunk(mdp: MDP, plan: Plan, stream: Stream) -> Chunk:
     """A model's samples. A coupled one is the outcome at which the chances pass its scenario's number."""
     if plan.follows_trajectories or plan.coupling is None:
-        rows = outcome_rows(sample_table(mdp, plan, stream, report))
+        rows = outcome_rows(sample_table(mdp, plan, stream))
         details = BY_ROW if plan.follows_trajectories else {}
         return Chunk(0, plan.size, 0, int(rows["count"].sum()), rows, details)
     (draws, sequence, _), outcomes = plan.coupling, mdp.outcomes

@@ -1,7 +1,9 @@
-"""Problems and states as JSON, and chunks as data. Nothing is pickled."""
+"""Problems, states and chunks as a store keeps them, and chunks as data. Nothing is pickled."""
 
 import dataclasses
+import json
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -133,3 +135,39 @@ def state_from(record: Any) -> Any:
         return values[0] if record["shape"] is None else values.reshape(record["shape"])
     ((kind, parts),) = record.items()
     return _CONTAINERS[kind](map(state_from, parts))
+
+
+def checksum(values: Iterable[Any]) -> int:
+    """The CRC-32 that ends each row of a store."""
+    total = 0
+    for value in values:
+        total = zlib.crc32(value if isinstance(value, bytes) else f"{value}\n".encode(), total)
+    return total
+
+
+def _verified(*values: Any) -> tuple[Any, ...]:
+    if checksum(values[:-1]) != values[-1]:
+        raise ValueError("wrong checksum")
+    return values[:-1]
+
+
+def plan_from_row(*row: Any) -> tuple[str, dict[str, Any], bytes]:
+    """The batch id and the `BasePlan.record` in a row of the table of rounds."""
+    batch, fields, weights = _verified(*row)
+    return batch, json.loads(fields), weights
+
+
+def chunk_row(chunk: Chunk) -> tuple[Any, ...]:
+    """A row of the table of chunks, between its batch id and its checksum."""
+    state = json.dumps(state_record(chunk.state))
+    details = json.dumps({key: state_record(value) for key, value in chunk.details.items()})
+    start, stop, calls, is_last = map(int, (chunk.start, chunk.stop, chunk.calls, chunk.is_last))
+    return start, stop, state, calls, chunk.rows.tobytes(), details, is_last
+
+
+def chunk_from_row(*row: Any) -> tuple[str, Chunk]:
+    """The batch id and the chunk in a row of the table of chunks."""
+    batch, start, stop, state, calls, rows, details, is_last = _verified(*row)
+    state = state_from(json.loads(state))
+    details = {key: state_from(value) for key, value in json.loads(details).items()}
+    return batch, Chunk(start, stop, state, calls, np.frombuffer(rows, ROW), details, bool(is_last))

@@ -11,7 +11,7 @@ from numpy.random.mtrand import set_bit_generator
 
 from expdesign.collection.inversion import Batch, Scenario, ScenarioGenerator
 from expdesign.collection.points import BLOCK, WIDTH, Points
-from expdesign.collection.strays import PYTHON_GLOBAL, Strays, reseed, restoring, stray_generators  # noqa: F401
+from expdesign.collection.strays import PYTHON_GLOBAL, Strays, reseed
 from expdesign.model.scenarios import Draws
 from expdesign.support.arrays import Ints
 from expdesign.support.errors import ExpdesignError

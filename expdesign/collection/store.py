@@ -5,19 +5,27 @@ import secrets
 import shlex
 import time
 import warnings
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from expdesign.collection.chunks import ROW, Chunk
+from expdesign.collection.chunks import Chunk
 from expdesign.collection.database import connect, explaining, prepare_writing, read_tables, sole_writer
 from expdesign.collection.findings import examined
 from expdesign.collection.migration import from_format_1
-from expdesign.collection.records import counts_of, problem_from, rows_of, state_from, state_record
+from expdesign.collection.records import (
+    checksum,
+    chunk_from_row,
+    chunk_row,
+    counts_of,
+    plan_from_row,
+    problem_from,
+    rows_of,
+)
 from expdesign.model import Counts
 from expdesign.model.scenarios import marked_batch
 from expdesign.support.errors import ExpdesignError, InputError
@@ -82,8 +90,8 @@ class Store:
                 f"{self.path} is a store of format {self.settings['format']}, and this version of expdesign "
                 f"reads formats up to {FORMAT}: upgrade expdesign"
             )
-        plans: Iterable[Any] = self._intact(_plan_from, tables["rounds"])
-        chunks: Iterable[Any] = self._intact(_chunk_from, tables["chunks"])
+        plans: Iterable[Any] = self._intact(plan_from_row, tables["rounds"])
+        chunks: Iterable[Any] = self._intact(chunk_from_row, tables["chunks"])
         if self.settings["format"] == 1:
             plans, chunks = from_format_1(self.settings, tables, self._intact)
         if not {"run", "code", "finished", "violations"} <= self.settings.keys():
@@ -220,10 +228,10 @@ class Store:
             self._insert("rounds", batch, json.dumps(fields), weights)
         for batch, chunks in self.chunks.items():
             for chunk in chunks:
-                self._insert("chunks", batch, *_chunk_record(chunk))
+                self._insert("chunks", batch, *chunk_row(chunk))
 
     def _insert(self, table: str, *values: Any) -> None:
-        self._db.execute(f"INSERT INTO {table} VALUES ({'?, ' * len(values)}?)", [*values, _checksum(values)])
+        self._db.execute(f"INSERT INTO {table} VALUES ({'?, ' * len(values)}?)", [*values, checksum(values)])
 
     def enter(self, batch: str, fields: dict[str, Any], weights: np.ndarray) -> list[Chunk]:
         """The chunks so far of the round that draws `batch`. A new round is stored with its plan."""
@@ -240,7 +248,7 @@ class Store:
     def add(self, batch: str, chunk: Chunk) -> None:
         """Keep a chunk, in a transaction of its own. Raises `UnwritableError` if it holds other objects."""
         with explaining(self.path):
-            self._insert("chunks", batch, *_chunk_record(chunk))
+            self._insert("chunks", batch, *chunk_row(chunk))
         self.chunks.setdefault(batch, []).append(chunk._replace(failure=None))
 
     def counts(self) -> Counts:
@@ -253,6 +261,22 @@ class Store:
         if not violations and self.settings["finished"] < len(self.plans):  # Rounds are tested as they end.
             violations = examined([chunk.details for chunk in chunks], problem)[0]
         return counts_of(problem, chunks, batches, violations)
+
+    def returns(self) -> pd.DataFrame:
+        """The finished rollouts of a run with features, as in `read_returns`."""
+        labels: dict[int, tuple[Any, Any]] = {}
+        totals: dict[tuple[int, int], tuple[int, float]] = {}
+        for batch, (plan, _) in self.plans.items():
+            if "iteration" in plan:
+                labels.update(zip(plan["rows"], zip(plan["state"], plan["action"], strict=True), strict=True))
+                rows = rows_of(sorted(self.chunks.get(batch, ()), key=lambda chunk: chunk.start))
+                for row, rollouts, returned in rows[["unit", "count", "reward"]].tolist():
+                    n, total = totals.get((plan["iteration"], row), (0, 0.0))
+                    totals[plan["iteration"], row] = n + rollouts, total + returned
+        return pd.DataFrame(
+            [(*labels[row], n, total / n, at) for (at, row), (n, total) in sorted(totals.items())],
+            columns=["state", "action", "rollouts", "mean_return", "iteration"],
+        )
 
     def explain_recovery(self, error: BaseException) -> None:
         """Add to `error` where the samples are, and how to go on."""
@@ -272,38 +296,6 @@ class Store:
     def close(self) -> None:
         """Release the file."""
         self._open.close()
-
-
-def _checksum(values: Iterable[Any]) -> int:
-    total = 0
-    for value in values:
-        total = zlib.crc32(value if isinstance(value, bytes) else f"{value}\n".encode(), total)
-    return total
-
-
-def _verified(*values: Any) -> tuple[Any, ...]:
-    if _checksum(values[:-1]) != values[-1]:
-        raise ValueError("wrong checksum")
-    return values[:-1]
-
-
-def _plan_from(*row: Any) -> tuple[str, dict[str, Any], bytes]:
-    batch, fields, weights = _verified(*row)
-    return batch, json.loads(fields), weights
-
-
-def _chunk_record(chunk: Chunk) -> tuple[Any, ...]:
-    state = json.dumps(state_record(chunk.state))
-    details = json.dumps({key: state_record(value) for key, value in chunk.details.items()})
-    start, stop, calls, is_last = map(int, (chunk.start, chunk.stop, chunk.calls, chunk.is_last))
-    return start, stop, state, calls, chunk.rows.tobytes(), details, is_last
-
-
-def _chunk_from(*row: Any) -> tuple[str, Chunk]:
-    batch, start, stop, state, calls, rows, details, is_last = _verified(*row)
-    state = state_from(json.loads(state))
-    details = {key: state_from(value) for key, value in json.loads(details).items()}
-    return batch, Chunk(start, stop, state, calls, np.frombuffer(rows, ROW), details, bool(is_last))
 
 
 def open_store(path: FilePath) -> Store:
@@ -338,6 +330,25 @@ def read_store(path: FilePath) -> Counts:
             "expdesign export writes their returns (expdesign.linear.read_returns in Python)"
         )
     return store.counts()
+
+
+def read_returns(path: FilePath) -> pd.DataFrame:
+    """Read the finished rollouts in the store of a run with features.
+
+    Parameters
+    ----------
+    path
+        A store, or a rescue store. The run may still be going.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``state, action, rollouts, mean_return, iteration``, as in `PolicyFit.returns`.
+    """
+    store = open_store(path)
+    if not store.holds_rollouts:
+        raise InputError(f"{path} holds single steps and no rollouts: read it with read_store")
+    return store.returns()
 
 
 def _shown(value: Any) -> str:

@@ -7,9 +7,9 @@ from expdesign.collection.variates import SETUP, Handle, binomial, handle_of, po
 from expdesign.design import LoggingPlan, Plan
 from expdesign.model import MDP, UNKNOWN_ACTION, Outcomes, Policy, Problem
 from expdesign.support.arrays import Bools, Floats, Ints, kernel
-from expdesign.support.display import Progress
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_OUTCOMES, refuse_above
+from expdesign.support.progress import report
 from expdesign.support.streams import Stream
 
 #: A kernel cannot be interrupted, so a walk comes back after this many steps.
@@ -19,26 +19,24 @@ _STEPS_AT_ONCE = 20_000_000
 _RARE = 1e-8
 
 
-def sample_table(mdp: MDP, plan: Plan, stream: Stream, progress: Progress) -> Outcomes:
+def sample_table(mdp: MDP, plan: Plan, stream: Stream) -> Outcomes:
     """How often each outcome of `mdp` occurs when `plan` is carried out.
 
     An allocation gives outcomes by unit, and episodes give them by row of the link: by the pair that was
     taken.
     """
     if mdp.problem.minimize:  # Outcomes are sorted by reward, and a seed should not depend on the sign.
-        return sample_table(mdp.as_rewards(), plan, stream, progress).negated()
+        return sample_table(mdp.as_rewards(), plan, stream).negated()
     outcomes, rng = mdp.outcomes, stream.generator()
     if not plan.follows_trajectories:
         if mdp.problem.parameters:
             return mdp.problem.parameters.observe(outcomes, plan.samples, rng)
         return outcomes.reweighted(_multinomials(outcomes, plan.samples, rng))
     by_row = outcomes.take(mdp.problem.link.index.ravel()) if mdp.problem.link.pooled else outcomes
-    return by_row.reweighted(_trajectories(mdp.problem, by_row, plan, rng, progress))
+    return by_row.reweighted(_trajectories(mdp.problem, by_row, plan, rng))
 
 
-def _trajectories(
-    problem: Problem, outcomes: Outcomes, plan: LoggingPlan, rng: Generator, progress: Progress
-) -> Floats:
+def _trajectories(problem: Problem, outcomes: Outcomes, plan: LoggingPlan, rng: Generator) -> Floats:
     # Nobody can act in a state whose actions are unknown, so an episode stops there as it does at the end.
     stops = np.append(problem.pair_action[problem.state_offsets[:-1]] == UNKNOWN_ACTION, True)
     origin = np.where(stops[:-1], 0.0, problem.origin)
@@ -69,7 +67,7 @@ def _trajectories(
     seen, cursor, money = np.zeros(len(pairs)), np.zeros(2, np.int64), float(plan.budget)
     for done in range(0, plan.steps, _STEPS_AT_ONCE):
         if done:
-            progress("sampling", done, plan.steps)
+            report("sampling", done, plan.steps)
         steps = min(_STEPS_AT_ONCE, plan.steps - done)
         money = _walk(rng, chain, int(plan.episode_length), int(steps), money, cursor, seen)
         if money < 0:

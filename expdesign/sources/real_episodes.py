@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special
 
 from expdesign.collection.environments import is_unchanged
-from expdesign.collection.seeding import reseed, restoring, stray_generators
 from expdesign.collection.simulators import plain
+from expdesign.collection.strays import reseed, restoring, stray_generators
 from expdesign.model import MDP, Label
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError, describe_exception

@@ -16,7 +16,6 @@ from expdesign.model.posterior import Posterior
 from expdesign.model.resampling import condensed
 from expdesign.reporting.answers import TopUp
 from expdesign.support.arrays import Floats
-from expdesign.support.display import silent
 from expdesign.support.errors import InputError
 from expdesign.support.progress import tracked
 from expdesign.support.streams import Seed, Stream, as_stream
@@ -92,7 +91,7 @@ def _simulated_values(
             if earlier is not None:
                 policies.append(_after_coupled(counts, plan, fitted.model, fitted.values, truth, earlier))
             else:
-                new = sample_table(truth, plan, stream.child("top-up", draw), silent)
+                new = sample_table(truth, plan, stream.child("top-up", draw))
                 data = Counts(counts.problem, in_hand.merged(new))
                 policies.append(estimate(data, guess=fitted.values).policy)
         yield [truth.value(fitted.policy), truth.solve().value, *map(truth.value, policies)]
