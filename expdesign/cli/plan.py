@@ -66,7 +66,8 @@ def plan(
         from expdesign.reporting.features import DesignReport
         from expdesign.sources.features import write_design
 
-        refuse_unused([aim, design], {"--prior": prior}, but=["--budget"])
+        allowed = ["--budget", "--strategy"] if design.strategy == "g-optimal" else ["--budget"]
+        refuse_unused([aim, design], {"--prior": prior}, but=allowed)
         candidates, held = linear.candidates(source, problem)
         sites = DesignReport(xd.optimal_design(candidates, aim.budget), is_written=output is not None)
         outputs.write("the plan", partial(write_design, sites.design, held))

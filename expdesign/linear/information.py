@@ -72,7 +72,7 @@ class Program(NamedTuple):
 
     def best_buys(self, gains: Floats) -> tuple[Ints, Floats]:
         """The sites and the money for each that maximise Σ gains·money: the best first, each to its cap."""
-        order = gains.argmax(keepdims=True)
+        order = np.array([gains.argmax()])
         if self.is_capped:
             order = np.flatnonzero(self.caps)[np.argsort(-gains[self.caps > 0])]
         money = np.cumsum((self.caps * self.costs)[order])

@@ -56,7 +56,7 @@ def test_a_plan_can_be_collected_and_the_next_credits_it(command):
 
 def test_a_table_of_features_needs_no_source(command):
     Path("features.csv").write_text("state,action,cost,in_hand,x,y\n007,go,1,4,1,0\n7,go,3,0,0,1\n")
-    command("plan --features features.csv --budget 36 --output plan.csv")
+    command("plan --features features.csv --budget 36 --strategy g-optimal --output plan.csv")
     assert pd.read_csv("plan.csv", dtype=str)[["state", "samples"]].to_numpy().tolist() == [
         ["007", "6"],
         ["7", "10"],
@@ -155,6 +155,7 @@ def test_compare_takes_several_features(command):
         ("run queue --features model.py:signs --budget 1e6 --output model.py", "model.py"),
         ("run model.py:step --box 0 1 --discount 0.5 --features polynomial:1 --budget 99", "list of actions"),
         ("plan --features polynomial:1 --budget 10", "needs a SOURCE"),
+        ("plan queue --features polynomial:1 --budget 10 --strategy uniform", "--strategy does not go"),
         ("plan --budget 10", "needs a SOURCE"),
         ("compare queue --features polynomial:1", "--budgets"),
     ],
