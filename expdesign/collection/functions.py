@@ -16,8 +16,8 @@ import pandas as pd
 from expdesign.collection.loading import FileFunction
 from expdesign.collection.simulators import BadReturnError, Simulator, plain
 from expdesign.model import Label
-from expdesign.model.beliefs import Dirichlet
 from expdesign.model.parameters import ParameterLink
+from expdesign.model.parameters.beliefs import Dirichlet
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError, whole
 from expdesign.support.streams import digest

@@ -24,8 +24,8 @@ from typing import NamedTuple
 import numpy as np
 
 from expdesign.model import Counts, Policy
-from expdesign.model.beliefs import Belief, posterior_draws, uniforms
-from expdesign.model.ensemble import Ensemble
+from expdesign.model.parameters.beliefs import Belief, posterior_draws, uniforms
+from expdesign.model.parameters.ensemble import Ensemble
 from expdesign.support.arrays import Floats, Ints
 from expdesign.support.progress import tracked
 from expdesign.support.streams import Stream

@@ -19,7 +19,7 @@ from expdesign.design.programs import Objective
 from expdesign.design.protocol import Design
 from expdesign.design.tuning import Tuning
 from expdesign.model import MDP, Counts, Policy
-from expdesign.model.ensemble import Ensemble
+from expdesign.model.parameters.ensemble import Ensemble
 from expdesign.support.arrays import Floats
 
 #: Draws of each parameter, from so many equally likely slices. A distribution gets four times as many.

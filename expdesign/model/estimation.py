@@ -8,13 +8,13 @@ from typing import cast, get_args
 import numpy as np
 import pandas as pd
 
-from expdesign.model.beliefs import posterior_draws
 from expdesign.model.chains import is_far_sighted
 from expdesign.model.control_variates import reweighted
 from expdesign.model.counts import Counts
 from expdesign.model.endings import EndlessError
-from expdesign.model.ensemble import Ensemble
 from expdesign.model.mdp import MDP, Solution
+from expdesign.model.parameters.beliefs import posterior_draws
+from expdesign.model.parameters.ensemble import Ensemble
 from expdesign.model.policy import Policy, PolicyLike
 from expdesign.model.posterior import Posterior, Unseen, nearly_undiscounted, shrunk
 from expdesign.model.prior import PRIOR, Prior, rarity

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from expdesign.model import Link, Problem, Units
-from expdesign.model.beliefs import Belief
-from expdesign.model.dynamics import Column, Dynamics
-from expdesign.model.formulas import PERIOD, Formula, Vector, identifier, is_name, parse
 from expdesign.model.parameters import ParameterLink
+from expdesign.model.parameters.beliefs import Belief
+from expdesign.model.parameters.dynamics import Column, Dynamics
+from expdesign.model.parameters.formulas import PERIOD, Formula, Vector, identifier, is_name, parse
 from expdesign.sources.priors import is_prior, prior
 from expdesign.sources.table import InputTable, read_table
 from expdesign.support.arrays import Bools, Floats

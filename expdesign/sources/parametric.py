@@ -14,8 +14,8 @@ from expdesign.collection import load_function
 from expdesign.collection.functions import Sampler
 from expdesign.collection.simulators import BadReturnError
 from expdesign.model import MDP, Counts, Label, Link, Outcomes, Problem, Units
-from expdesign.model.dynamics import Column, Dynamics, EventDynamics, FormulaDynamics, Rows, Values
-from expdesign.model.formulas import Vector, identifier
+from expdesign.model.parameters.dynamics import Column, Dynamics, EventDynamics, FormulaDynamics, Rows, Values
+from expdesign.model.parameters.formulas import Vector, identifier
 from expdesign.sources.declarations import declare, declare_model, narrow
 from expdesign.sources.functions import from_function
 from expdesign.sources.labels import some

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from expdesign.model.beliefs import Belief, Beta, Dirichlet, Gamma, LogNormal, Normal
-from expdesign.model.formulas import Formula, Vector, identifier, parse
+from expdesign.model.parameters.beliefs import Belief, Beta, Dirichlet, Gamma, LogNormal, Normal
+from expdesign.model.parameters.formulas import Formula, Vector, identifier, parse
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError, fraction, number
 from expdesign.support.limits import MAX_EVENTS, refuse_above

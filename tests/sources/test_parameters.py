@@ -10,7 +10,7 @@ from helpers import ROOT
 from scipy import stats
 
 import expdesign as xd
-from expdesign.model.formulas import Formula, Vector
+from expdesign.model.parameters.formulas import Formula, Vector
 from expdesign.sources.priors import prior
 
 HEALTH = ROOT / "examples" / "health"

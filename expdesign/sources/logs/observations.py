@@ -10,7 +10,7 @@ import numpy as np
 
 from expdesign.collection import is_store, read_store
 from expdesign.model import Counts, Problem
-from expdesign.model.beliefs import Belief, Beta, Dirichlet, Gamma, LogNormal
+from expdesign.model.parameters.beliefs import Belief, Beta, Dirichlet, Gamma, LogNormal
 from expdesign.model.violations import REASON_JOINER
 from expdesign.sources.labels import find, some
 from expdesign.sources.logs.steps import BATCH_JOINER

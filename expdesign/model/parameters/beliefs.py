@@ -15,8 +15,8 @@ from typing import Any, Self
 import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
 
-from expdesign.model.formulas import Vector
 from expdesign.model.outcomes import SUM_TOLERANCE
+from expdesign.model.parameters.formulas import Vector
 from expdesign.support.arrays import Bools, Floats
 from expdesign.support.errors import InputError, number
 from expdesign.support.limits import MAX_ROWS, refuse_above

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from expdesign.model.beliefs import Belief, Beta, Dirichlet, belief_of
-from expdesign.model.dynamics import Dynamics, Rows, dynamics_of
 from expdesign.model.outcomes import Outcomes
+from expdesign.model.parameters.beliefs import Belief, Beta, Dirichlet, belief_of
+from expdesign.model.parameters.dynamics import Dynamics, Rows, dynamics_of
 from expdesign.model.units import Link
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from expdesign.model.chains import ALL_BUT_ONE, chain_occupancy, chain_values
-from expdesign.model.dynamics import summing
+from expdesign.model.parameters.dynamics import summing
 from expdesign.model.problem import Problem
 from expdesign.model.transitions import Transitions
 from expdesign.support.arrays import Floats, Ints

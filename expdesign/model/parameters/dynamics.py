@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # Its parts load on first use, so that workers start sooner.
 
-from expdesign.model.formulas import PERIOD, Dependence, Formula, Vector, identifier
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
+from expdesign.model.parameters.formulas import PERIOD, Dependence, Formula, Vector, identifier
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_FORMULA_CELLS, refuse_above
