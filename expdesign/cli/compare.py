@@ -73,7 +73,16 @@ def compare(
     if output is not None:
         check_folder(output, inputs)
         outputs.paths["output"] = output
-    result = _comparison(sources, study, linear, problem, common, store)
+    given = vars(study) | {"delta": common.delta, "episode_length": problem.episode_length}
+    given |= {"rng": common.seed, "jobs": common.jobs, "store": store}
+    options = {name: value for name, value in given.items() if value is not None}
+    options["announce"] = (lambda _: None) if common.quiet else _announce
+    if linear.given:
+        result = _with_features(sources, study, linear, problem, options)
+    elif any(map(is_study, sources)):
+        result = _of_study(sources, study, problem, options)
+    else:
+        result = _of_sources(sources, study, problem, options)
     outputs.write("runs.csv, the tables and report.html", lambda folder: result.save(folder, inputs=inputs))
     outputs.report(result)
     if format != "text":
@@ -81,40 +90,37 @@ def compare(
     return Answer(result.to_dict, result.screen, [outputs.written])
 
 
-def _comparison(
+def _with_features(
     sources: Sequence[str],
     study: StudyOptions,
     linear: RolloutOptions,
     problem: ProblemOptions,
-    common: CommonOptions,
-    store: str | None,
+    options: dict[str, Any],
+) -> "xd.Comparison":
+    refuse_unused([study], {"--store": options.get("store")}, but=_WITH_FEATURES)
+    if not sources or not study.budgets:
+        raise InputError("compare with --features needs a SOURCE, and --budgets in calls of the simulator")
+    tasks = linear.tasks(sources, problem)
+    options |= linear.keywords(next(iter(tasks.values())), study.behavior)
+    return xd.compare_features(tasks, evaluate=linear.evaluate is not None, **options)
+
+
+def _of_study(
+    sources: Sequence[str], study: StudyOptions, problem: ProblemOptions, options: dict[str, Any]
+) -> "xd.Comparison":
+    if extra := [*sources[1:], *given_words(dataclasses.replace(problem, episode_length=None))]:
+        raise InputError(f"a study's file describes its problems, so {extra[0]} cannot be given beside it")
+    filed = xd.read_study(sources[0])
+    if study.behavior is not None:
+        options["behavior"] = _behavior(study.behavior, filed.problems())
+    return filed.run(overrides=options)
+
+
+def _of_sources(
+    sources: Sequence[str], study: StudyOptions, problem: ProblemOptions, options: dict[str, Any]
 ) -> "xd.Comparison":
     from expdesign.studies.compare import DEFAULT_PROBLEMS
 
-    given = dataclasses.asdict(study) | {"delta": common.delta, "episode_length": problem.episode_length}
-    given["rng"] = common.seed
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    options["announce"] = (lambda _: None) if common.quiet else _announce
-    if store is not None and (linear.given or any(map(is_study, sources))):
-        raise InputError("compare keeps no --store with --features, or for a study's file")
-    if linear.given:
-        refuse_unused([study], {}, but=_WITH_FEATURES)
-        if not sources or not study.budgets:
-            raise InputError(
-                "compare with --features needs a SOURCE, and --budgets in calls of the simulator"
-            )
-        tasks = linear.tasks(sources, problem)
-        options |= linear.keywords(next(iter(tasks.values())), study.behavior)
-        return xd.compare_features(tasks, evaluate=linear.evaluate is not None, jobs=common.jobs, **options)
-    if any(map(is_study, sources)):
-        if extra := [*sources[1:], *given_words(dataclasses.replace(problem, episode_length=None))]:
-            raise InputError(
-                f"a study's file describes its problems, so {extra[0]} cannot be given beside it"
-            )
-        filed = xd.read_study(sources[0])
-        if study.behavior is not None:
-            options["behavior"] = _behavior(study.behavior, filed.problems())
-        return filed.run(jobs=common.jobs, overrides=options)
     plain = dataclasses.replace(problem, truth=None)
     loaded = [plain.load(source) for source in sources or DEFAULT_PROBLEMS]
     models = [model for model, _ in loaded]
@@ -134,7 +140,7 @@ def _comparison(
         )
         options["truth"] = truth if Path(str(truth)).is_file() else xd.load(truth, declared)
     options["data"] = [counts for _, counts in loaded] if problem.data else None
-    return xd.compare(models, jobs=common.jobs, store=store, **options)
+    return xd.compare(models, **options)
 
 
 def _announce(sentence: str) -> None:

@@ -26,8 +26,9 @@ from expdesign.sources.tasks import FeatureTask, LoggedPairs, LogPlan, is_random
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError, describe_exception, interval
 from expdesign.support.files import is_file
+from expdesign.support.flags import flags_of
 from expdesign.support.limits import MAX_STATES, refuse_above
-from expdesign.support.options import SourceOptions, flags_of, literal
+from expdesign.support.options import SourceOptions, literal
 from expdesign.support.streams import Stream, digest
 
 #: The steps that it takes to find out whether a state can be set.

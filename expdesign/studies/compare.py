@@ -15,7 +15,7 @@ import pandas as pd
 
 from expdesign.collection import Collector, Simulator, is_store, worker_count
 from expdesign.collection.workers import in_parallel
-from expdesign.model import MDP, Counts, Problem
+from expdesign.model import MDP, Counts
 from expdesign.reporting.comparisons import cost_of_calls, on_parameters
 from expdesign.sources import SourceOptions, load
 from expdesign.studies.comparison import Comparison
@@ -26,7 +26,7 @@ from expdesign.studies.lineup import (
     baseline_among,
     numbered,
 )
-from expdesign.studies.trials import Replicates, Stores, Subject, TabularTrial, run_replicates
+from expdesign.studies.trials import Replicates, Stores, Subject, run_replicates
 from expdesign.studies.truth import Truth, is_left_to_priors, matched, of_reference, reference_part
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath
@@ -171,30 +171,30 @@ def _entries(
     for (name, source), truth, size, log in zip(sources.items(), *given, strict=True):
         if not isinstance(log, Counts | None):
             raise InputError(f"the data must be Counts, such as read_log gives, not {type(log).__name__}")
-        if isinstance(source, Subject):
-            if log is not None or truth is not None:
-                raise InputError(f"{name} is not tabular, and takes no data or truth")
-        else:
+        if not isinstance(source, Subject):
             source.problem.gamma  # noqa: B018 - asks for a missing discount before anything is spent
             log = Counts.empty(source.problem) + log if log and log.samples else None
-            if source.problem.parameters and isinstance(source, Simulator):
-                raise InputError(
-                    "compare simulates the parameters' observations: give --truth, not --sampler"
-                )
-            if truth is not None and source.problem.parameters:
-                source, truth = load(source, truth=truth), None  # type: ignore[assignment]
-            truth = None if truth is None else matched(_model(truth, source.problem), source.problem)
-        entries.append(
-            _Entry(name, source, truth, REPLICATES.checked(size) or lineup.defaults.replicates, log)
-        )
+            source, truth = _with_truth(source, truth)
+        elif log is not None or truth is not None:
+            raise InputError(f"{name} is not tabular, and takes no data or truth")
+        size = REPLICATES.checked(size) or lineup.defaults.replicates
+        entries.append(_Entry(name, source, truth, size, log))
     return entries
 
 
-def _model(truth: Any, problem: Problem) -> MDP:
+def _with_truth(source: MDP | Simulator, truth: Any) -> tuple[Any, MDP | None]:
+    """The source, and any other model that judges it. With parameters, `truth` sets their values."""
+    problem = source.problem
+    if problem.parameters and isinstance(source, Simulator):
+        raise InputError("compare simulates the parameters' observations: give --truth, not --sampler")
+    if truth is None:
+        return source, None
+    if problem.parameters:
+        return load(source, truth=truth), None
     model = truth if isinstance(truth, MDP) else load(truth, periods=problem.periods or "none")
     if not isinstance(model, MDP):
         raise InputError(f"the truth must be a model, with probabilities, and {model.problem.name} is none")
-    return model
+    return source, matched(model, problem)
 
 
 def _check_and_announce(
@@ -265,15 +265,8 @@ def _laid_out(
         assumptions += next((part.violations for part in parts if part.violations), ())
         judge = of_reference(source.problem, parts)
         facts |= {"reference": size, "reference_error": judge.error(judge.model.solve().policy)}
-    problem = lineup.tabular(source, judge, data, assumptions=assumptions, **facts)
-    if folder is None or isinstance(source, MDP):
-        return problem
-    trials = {
-        label: dataclasses.replace(trial, stores=Stores(folder, label))
-        for label, trial in problem.trials.items()
-        if isinstance(trial, TabularTrial)
-    }
-    return dataclasses.replace(problem, trials=trials)
+    kept = folder if isinstance(source, Simulator) else None
+    return lineup.tabular(source, judge, data, kept, assumptions=assumptions, **facts)
 
 
 def _run_trials(

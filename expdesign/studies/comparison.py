@@ -24,6 +24,7 @@ from expdesign.reporting.screen import Screen
 from expdesign.studies.intervals import summarise
 from expdesign.studies.lineup import ComparedProblem, baseline_among
 from expdesign.studies.savings import savings, savings_until_certified
+from expdesign.studies.trials import Trial
 from expdesign.support.arrays import Floats
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
@@ -132,15 +133,12 @@ class Comparison(Tabular, Reportable):
     @cached_property
     def findings(self) -> Findings:
         """The summaries, with what it takes to put them in tables and words."""
-        options, trials = (
-            self.options,
-            [each for one in self.problems.values() for each in one.trials.items()],
-        )
+        options = self.options
         return Findings(
             summary=self.summary,
             savings=self.savings,
             problems=self.problems,
-            strategies={label: trial.columns["oracle"] for label, trial in trials},
+            strategies={label: trial.columns["oracle"] for label, trial in self._trials.items()},
             estimators={method.estimator for method in self._methods.values() if method},
             refusals=self.refusals,
             baseline=self.baseline,
@@ -327,9 +325,12 @@ class Comparison(Tabular, Reportable):
         return target
 
     @property
+    def _trials(self) -> dict[str, Trial]:
+        return {label: trial for each in self.problems.values() for label, trial in each.trials.items()}
+
+    @property
     def _methods(self) -> dict[str, Any]:
-        trials = (each for problem in self.problems.values() for each in problem.trials.items())
-        return {label: getattr(trial, "method", None) for label, trial in trials}
+        return {label: getattr(trial, "method", None) for label, trial in self._trials.items()}
 
     def _problem(self, name: str | None) -> ComparedProblem:
         if name is not None and name not in self.problems:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from expdesign.collection import Simulator
@@ -16,7 +17,7 @@ from expdesign.design.strategies import Behavior, Maximin, Uniform, default_stra
 from expdesign.model import MDP, Counts
 from expdesign.model.scenarios import checked_draws
 from expdesign.reporting.comparisons import EPSILON_SHARE, MEAN_OVER_PROBLEMS, ProblemFacts
-from expdesign.studies.trials import FreshLog, Method, Subject, SubjectTrial, TabularTrial, Trial
+from expdesign.studies.trials import FreshLog, Method, Stores, Subject, SubjectTrial, TabularTrial, Trial
 from expdesign.studies.truth import Truth, default_size
 from expdesign.support.errors import InputError, whole
 from expdesign.support.job_options import ESTIMATOR, REFERENCE_PARTS, ROUNDS, CompareOptions
@@ -162,9 +163,9 @@ class Lineup:
         return FreshLog(self._strategy("behavior", source), whole(steps, "the log's steps", 1, MAX_SAMPLES))
 
     def tabular(
-        self, source: MDP | Simulator, truth: Truth, data: Counts | None, **facts: Any
+        self, source: MDP | Simulator, truth: Truth, data: Counts | None, folder: Path | None, **facts: Any
     ) -> ComparedProblem:
-        """The trials on a model or a simulator. `facts` are further fields of the result."""
+        """The trials on a model or a simulator, with stores in `folder`. `facts` are further fields."""
         options, problem, log = self.options, source.problem, self._log(source)
         for model in (truth.model, *truth.halves):
             model.solve()  # Once, and before anything is sent to a worker.
@@ -182,6 +183,7 @@ class Lineup:
                 log=log,
                 certificate=options.certificate,
                 until_certified=options.until_certified,
+                stores=Stores(folder, label),
             )
             for label, method in methods.items()
         }

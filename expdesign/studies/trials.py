@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -99,13 +99,15 @@ class Stores(NamedTuple):
     Each run has a store of its own, since runs go on side by side and a store has one writer.
     """
 
-    folder: Path | None = None
-    name: str = ""
+    folder: Path | None
+    name: str
 
     def of(self, stream: Stream) -> Path | None:
         """The store of the run on `stream`."""
+        if self.folder is None:
+            return None
         title = re.sub(r"\W+", "-", self.name, flags=re.ASCII)[:60]
-        return self.folder and self.folder / f"{title}-{stream.child(self.name).batch}.db"
+        return self.folder / f"{title}-{stream.child(self.name).batch}.db"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -126,7 +128,7 @@ class TabularTrial:
     log: FreshLog | None
     certificate: bool
     until_certified: bool
-    stores: Stores = field(default_factory=Stores)
+    stores: Stores
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -148,9 +150,8 @@ class TabularTrial:
     def replicate(self, stream: Stream) -> Iterator[tuple[Measures, Floats | None]]:
         """At each budget, the measures of what `run` gives with ``rng=stream``, and its new samples."""
         if is_left_to_priors(self.source):
-            drawn = Posterior(self.data or Counts.empty(self.source.problem)).draw(
-                stream.child("truth").generator()
-            )
+            posterior = Posterior(self.data or Counts.empty(self.source.problem))
+            drawn = posterior.draw(stream.child("truth").generator())
             yield from replace(self, source=drawn, truth=Truth(drawn)).replicate(stream)
         elif self.method.by_pair:
             plain, method = pair_by_pair(self.truth.model), self.method._replace(by_pair=False)
@@ -271,15 +272,16 @@ class TabularTrial:
         problem, regret = model.problem, model.regret(fitted.policy)
         errors = fitted.values - model.solve().values
         error = problem.overall(np.abs(errors)) if problem.start is None else abs(problem.at_start(errors))
+        n_min = counts.n_min
         measures = {
             "regret": regret,
             "within_epsilon": regret <= self.epsilon,
             "value_error": error,
             "samples": counts.samples,
-            "n_min": counts.n_min,
+            "n_min": n_min,
             "coverage": counts.coverage,
             "bound_1": sensitivity_bound(model, fitted),
-            **self._bounds(counts.n_min),
+            **self._bounds(n_min),
             # Hoeffding's inequality needs a pair's samples to be independent. Stratified ones are not.
             "bounds_hold": is_fixed and counts.draws != "stratified" and not counts.violations,
         }

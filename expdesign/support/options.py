@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias, runtime_checkab
 
 from expdesign.support.errors import InputError, interval, typed_discount, typed_periods
 from expdesign.support.flags import Flag, check_fields, choice, count, short_signature
-from expdesign.support.flags import flags_of as flags_of
 
 
 @runtime_checkable
@@ -284,7 +283,7 @@ def combine(options: SourceOptions | None, changes: Mapping[str, Any]) -> Source
 
 def listed(value: Any) -> list[Any]:
     """None, one thing or several, as a list. A table is one thing, in any form, and so is an open file."""
-    is_vector = getattr(value, "ndim", 0) == 1 and value.dtype.names is None
+    is_vector = getattr(value, "ndim", 0) == 1 and not getattr(value.dtype, "names", None)
     is_several = isinstance(value, list | tuple | range | Set | ValuesView | Iterator)
     if is_vector or (is_several and not isinstance(value, io.IOBase)):
         return list(value)
