@@ -69,3 +69,19 @@ def test_a_strategy_of_ones_own_gets_every_table(cli, monkeypatch):
         assert "mine.py:right" in set(pd.read_csv(f"out/{name}.csv")["strategy"])
         assert rf"\label{{tab:{name}}}" in Path(f"out/{name}.tex").read_text()
     assert "Saving over maximin" in Path("out/savings.tex").read_text()
+
+
+def test_a_study_of_a_simulator_resumes_from_its_store(cli):
+    Path("coin.py").write_text(
+        "def step(state, action, rng):\n"
+        "    with open('calls.txt', 'a') as calls:\n"
+        "        calls.write('.')\n"
+        "    return state, rng.random() * (action == 'b'), False\n"
+    )
+    Path("study.toml").write_text(
+        "per_pair = [2, 8]\nreplicates = 2\nreference = 8\n"
+        '[models.Coin]\nsource = "coin.py:step"\nactions = { s = ["a", "b"] }\ndiscount = 0.5\n'
+    )
+    first, calls = cli.json("compare study.toml --store kept"), Path("calls.txt").read_text()
+    assert cli.json("compare study.toml --store kept") == first
+    assert Path("calls.txt").read_text() == calls
