@@ -57,6 +57,8 @@ _PROBLEM_FIELDS: dict[str, Callable[[Any], Any]] = {
 def problem_record(problem: Problem) -> dict[str, Any]:
     """The attributes of `problem` as JSON values."""
     record = {field: write(getattr(problem, field)) for field, write in _PROBLEM_FIELDS.items()}
+    if problem.inferred:
+        record["inferred"] = sorted(problem.inferred)
     if problem.parameters:
         record["parameters"] = problem.parameters.record()
     elif not (link := problem.link).identity:
@@ -72,6 +74,7 @@ def problem_from(record: dict[str, Any]) -> Problem:
     elif "link" in fields:
         index, pools, sites = fields.pop("link")
         link = Link(np.array(index, np.int64), tuple(pools), np.array(sites, np.int64))
+    fields["inferred"] = frozenset(fields.get("inferred", ()))
     fields["caps"] = [math.inf if cap is None else cap for cap in record["caps"]]
     limits = [np.array(fields.pop(key), np.float64) for key in ("costs", "floors", "caps")]
     return Problem(**fields, units=Units(link, *limits))

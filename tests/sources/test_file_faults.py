@@ -203,10 +203,13 @@ def test_a_guessed_model_declares_no_range_and_no_states():
     assert (own.reward_range, own.closed) == (river.problem.reward_range, True)
 
 
-def test_real_samples_take_no_range_from_a_guess_that_they_are_added_to():
+def test_real_samples_take_no_range_from_a_guess_that_they_are_added_to(tmp_path):
     guess = load(CASES / "cost_model.csv", discount=0.9, start="good")
     plan = xd.allocate(guess.problem, 300, strategy="uniform")
-    own, log = xd.collect(guess, plan, rng=0), xd.collect(guess, plan, rng=1).to_frame()
+    own, log = (
+        xd.collect(guess, plan, rng=0, store=tmp_path / "own.db"),
+        xd.collect(guess, plan, rng=1).to_frame(),
+    )
 
     def told(samples):
         experiment = xd.Experiment(guess.problem, budget=1000, epsilon=1)
@@ -215,7 +218,8 @@ def test_real_samples_take_no_range_from_a_guess_that_they_are_added_to():
 
     real = xd.read_log(log, guess.problem)
     simulator = xd.FunctionSimulator(guess.problem, lambda state, action, rng: ("good", rng.random(), False))
-    for counts in (told(real), own + real, real + own, told(xd.collect(simulator, plan, rng=2))):
+    stored, simulated = xd.read_store(tmp_path / "own.db"), xd.collect(simulator, plan, rng=2)
+    for counts in (told(real), told(simulated), own + real, real + own, stored + real):
         assert (counts.problem.reward_range, counts.problem.closed) == (None, False)
         assert xd.certify(counts).regret_bound is None
     dear = xd.read_log(log.assign(cost=log["cost"] + 5000), guess.problem, reward_range=(0, 9000))
