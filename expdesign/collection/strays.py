@@ -114,7 +114,7 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
     That is a foreign library, or a function of numba's where the code draws: numba has generators of its own.
     """
     names = frame.f_code.co_names
-    found = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+    found: list[Any] = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
     for _ in range(2):  # As far as self.engine.library.
         for item in list(found):
             with suppress(AttributeError):  # Not by getattr, which could run the user's code.
@@ -122,7 +122,7 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
                 found += [attributes[name] for name in names if name in attributes]
     for item in found:
         kind = type(item)
-        if item is ctypes or issubclass(kind, ctypes.CDLL | ctypes._CFuncPtr):
+        if item is ctypes or issubclass(kind, ctypes.CDLL | ctypes._CFuncPtr):  # type: ignore[attr-defined]
             return "through ctypes"
         if kind.__name__ == "fortran" or (kind.__name__ == "CPUDispatcher" and strays.names_globals):
             return str(item.__name__)
