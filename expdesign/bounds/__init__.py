@@ -1,7 +1,7 @@
 """What the data show about a policy: guarantees, estimates, and the worst-case bounds."""
 
 from expdesign.bounds.certificate import Assessment
-from expdesign.bounds.confidence import withheld
+from expdesign.bounds.coverage import withheld
 from expdesign.bounds.guarantees import Improvement
 from expdesign.bounds.likely import Likely
 from expdesign.bounds.regret import RegretBound, regret_bound

@@ -13,13 +13,11 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from expdesign.bounds.layout import Bracket, Layout
-from expdesign.bounds.sets import ConfidenceSets, tilt
+from expdesign.bounds.sets import ConfidenceSets
+from expdesign.bounds.tilting import tilt
 from expdesign.model import Counts, Outcomes, Problem
 from expdesign.model.scenarios import Coupled, independent_part
 from expdesign.support.arrays import Floats
-from expdesign.support.display import Note
-from expdesign.support.errors import InputError
-from expdesign.support.limits import MAX_REWARD
 
 #: The share of δ for each kind of set. Only the first acts at first order, and the others feel theirs less.
 SHARES = {"means": 0.8, "moves": 0.09, "outcomes": 0.09, "rewards": 0.02}
@@ -132,20 +130,7 @@ class Confidence(NamedTuple):
 
 
 def confidence_sets(counts: Counts, delta: float) -> Confidence:
-    """The sets that all hold, at every sample size, but with probability `delta`.
-
-    Parameters
-    ----------
-    counts
-        The data, as rewards.
-    delta
-        The chance that any set may fail.
-
-    Returns
-    -------
-    Confidence
-        The sets of each event, and those of the start.
-    """
+    """The sets that all hold, at every sample size, but with probability `delta`. `counts` are rewards."""
     samples = SamplesByDraws(counts)
     start, risk = samples.start(delta)
     risks = {name: share * risk for name, share in SHARES.items()}
@@ -169,10 +154,7 @@ def confidence_sets(counts: Counts, delta: float) -> Confidence:
 class SamplesByDraws:
     """The data as the proofs see them: the independent samples, and those on each sequence of scenarios.
 
-    Parameters
-    ----------
-    counts
-        The data, as rewards. Their draws are not stratified.
+    `counts` are rewards, and their draws are not stratified.
     """
 
     def __init__(self, counts: Counts) -> None:
@@ -366,72 +348,3 @@ def _name_nats(problem: Problem) -> Floats:
     if link.pools:
         by_pair = np.where([pool is None for pool in link.pools], by_pair, nats(link.pools))
     return math.log(2) + by_pair[link.pair] + link.by_period * math.log(Layout(problem).periods)
-
-
-def withheld(counts: Counts) -> tuple[str, ...]:
-    """Why these data can give no guarantee, however many more are added.
-
-    Parameters
-    ----------
-    counts
-        The data, with their problem's declarations.
-
-    Returns
-    -------
-    tuple of str
-        A sentence for each reason; empty where the proofs cover the data.
-    """
-    reasons = list(counts.violations)
-    if counts.draws == "stratified":
-        reasons.append(
-            Note(
-                "The draws are stratified, which no proof covers: for a guarantee, draw with --epsilon or "
-                "--draws common.",
-                "Stratified draws give estimates only: for a guarantee, run with --epsilon.",
-            )
-        )
-    if (link := counts.problem.parameters) is not None and link.events is None:
-        reasons.append(
-            Note(
-                "A guarantee needs each state and action to depend on one parameter at most, linearly, and "
-                "that parameter to be a probability (beta) or a distribution of events (Dirichlet).",
-                "These are estimates: no guarantee covers formulas of this kind.",
-            )
-        )
-    elif missing := _missing_range(counts.problem):
-        has_rewards = counts.problem.reward_range is not None or link is not None
-        brief = (
-            f"These are estimates: a guarantee needs --{'return' if has_rewards else 'reward'}-range LO HI."
-        )
-        reasons.append(Note(f"{missing[0].upper()}{missing[1:]}.", brief))
-    return tuple(reasons)
-
-
-def _missing_range(problem: Problem) -> str:
-    if problem.parameters is not None:  # The formulas show what the rewards can be.
-        if problem.gamma < 1 or problem.periods or problem.return_range:
-            return ""
-    elif problem.reward_range is None:
-        return (
-            f"a guarantee needs the range that {problem.payoff}s can take, which data cannot show: "
-            "declare it (--reward-range LO HI, or reward_range= in Python)"
-        )
-    if not np.isfinite(problem.value_range()).all():
-        return (
-            "at discount 1, a guarantee needs the range that the return of an episode can take: "
-            "declare it (--return-range LO HI, or return_range= in Python)"
-        )
-    return ""
-
-
-def require_ranges(problem: Problem) -> None:
-    """Raise unless the declarations bound every reward and every value."""
-    if missing := _missing_range(problem):
-        raise InputError(missing)
-    least, most = problem.value_range()
-    if least > most:
-        raise InputError(
-            "no rewards in the declared range add up to a return in the declared range of returns"
-        )
-    if (size := max(map(abs, problem.reward_range or [0]))) and not 1 / MAX_REWARD <= size <= MAX_REWARD:
-        raise InputError(f"rewards of size {size:g} are beyond what a guarantee can work with: rescale them")

@@ -6,8 +6,7 @@ v̂ a policy's value at the observed shares θ̂, and ε its true value less v̂
     e_j = (θ − θ̂)·X_j(v̂) + z_j,   z_j = γ·(θ − θ̂)·(P_j·ε),   and   ε = N·e_π.
 
 A value or an advantage is a linear function of e. Its first-order part is summed over the pairs *before* the
-worst θ is taken, so that what the pairs have in common cancels. So is the remainder, which is of second
-order.
+worst θ is taken, so that what the pairs have in common cancels. So is the second-order remainder.
 """
 
 import dataclasses
@@ -24,7 +23,8 @@ from expdesign.bounds.confidence import SamplesByDraws, radius_of, stirling
 from expdesign.bounds.fixed_points import narrowed, optimistic
 from expdesign.bounds.layout import Bracket, Layout, is_sparse
 from expdesign.bounds.sensitivity import SOFTNESS
-from expdesign.bounds.sets import Extreme, deviation, tilt
+from expdesign.bounds.sets import Extreme, deviation
+from expdesign.bounds.tilting import tilt
 from expdesign.model import Counts, Outcomes
 from expdesign.model.transitions import Transitions
 from expdesign.support.arrays import Bools, Floats, Ints
@@ -96,12 +96,8 @@ class EventSets:
             np.minimum(self.radius, _EVERYTHING)[units],
             np.ones(len(units), np.bool_),
         )
-        return (
-            mean,
-            value,
-            slope,
-            sparse.csr_array((chances, events.astype(np.int64), offsets.astype(np.int64)), table.shape),
-        )
+        best = sparse.csr_array((chances, events.astype(np.int64), offsets.astype(np.int64)), table.shape)
+        return mean, value, slope, best
 
     def mixed(self, period: int, chances: sparse.csr_array) -> sparse.csr_array:
         """The transitions of `period`, (J, S), where each pair's events have the given `chances`, (J, E)."""
@@ -145,17 +141,7 @@ def _transitions(state_offsets: Ints, rows: sparse.csr_array) -> Transitions:
 def event_sets(counts: Counts, delta: float) -> EventSets:
     """The sets that hold the true θ of every unit, at every sample size, but with probability `delta`.
 
-    Parameters
-    ----------
-    counts
-        The observations of a model with parameters, in the user's sign. No prior is used.
-    delta
-        The chance that any set may fail.
-
-    Returns
-    -------
-    EventSets
-        For the equivalent problem that maximises.
+    No prior is used. `counts` are in the user's sign, and the sets are those of the problem that maximises.
     """
     problem, link = counts.problem, counts.problem.parameters
     assert link is not None and link.events is not None
@@ -176,10 +162,8 @@ def event_sets(counts: Counts, delta: float) -> EventSets:
     chances, inside = events.probability / totals[..., events.pair], events.next_state < problem.n_states
     rewards = problem.sign * np.moveaxis(events.reward / totals, 0, -1)
     rows = (events.pair[inside] * size + np.arange(size)[:, None]).ravel()
-    places, shape = (
-        (rows, np.tile(events.next_state[inside], size)),
-        (problem.n_pairs * size, problem.n_states),
-    )
+    places = rows, np.tile(events.next_state[inside], size)
+    shape = problem.n_pairs * size, problem.n_states
     steps = [
         sparse.csr_array((stage[:, inside].ravel(), places), shape) for stage in np.moveaxis(chances, 1, 0)
     ]
@@ -216,12 +200,8 @@ class Expansion:
         self, sets: EventSets, policy: Floats, known: Bracket, centre: sparse.csr_array, resolvent: Floats
     ) -> None:
         layout = sets.layout
-        self.sets, self.resolvent, self.centre, self.average = (
-            sets,
-            resolvent,
-            centre,
-            layout.averaging(policy),
-        )
+        self.sets, self.resolvent, self.centre = sets, resolvent, centre
+        self.average = layout.averaging(policy)
         unit = layout.by_pair(sets.unit)
         self.units = np.unique(unit[sets.radius[unit] > 0])
         self.values = resolvent @ (
@@ -310,10 +290,8 @@ class Expansion:
         low, high = middle - remainder, middle + remainder
         for at, unit in enumerate(self.units):
             units = np.full(len(middle), unit)
-            low, high = (
-                low - self.sets.largest(-first[:, at], units)[1],
-                high + self.sets.largest(first[:, at], units)[1],
-            )
+            low = low - self.sets.largest(-first[:, at], units)[1]
+            high = high + self.sets.largest(first[:, at], units)[1]
         return Bracket(low, high)
 
     @cached_property

@@ -64,19 +64,8 @@ def optimistic(
 ) -> FixedPoint:
     """The largest value that the sets allow, of `policy` (a probability for each pair) or of the best one.
 
-    Parameters
-    ----------
-    floor, cap
-        Finite limits for each state. The cap must be known to hold.
-    bonus
-        Added to each pair's reward.
-    guess
-        Values to start from. They affect the time, and never the safety.
-
-    Returns
-    -------
-    FixedPoint
-        Its values lie above every x with x ≤ Tx.
+    `floor` and `cap` are finite limits for each state, and the cap must be known to hold. `bonus` is added to
+    each pair's reward. The values to start from, `guess`, affect the time and never the safety.
     """
     layout = sets.layout
     cap = np.broadcast_to(cap, layout.n_states)
@@ -136,13 +125,8 @@ def _backward_induction(
         extremes.append(extreme._replace(transitions=None))
     extreme, safe = Extreme.of_periods(extremes[::-1]), values[:-1].ravel()
     action_values = extreme.value + bonus
-    return FixedPoint(
-        safe,
-        action_values,
-        _greedy(layout, action_values) if policy is None else policy,
-        safe >= cap,
-        extreme,
-    )
+    choice = _greedy(layout, action_values) if policy is None else policy
+    return FixedPoint(safe, action_values, choice, safe >= cap, extreme)
 
 
 def narrowed(sets: Backups, policy: Floats, known: Bracket, extra: Bracket | None = None) -> Bracket:

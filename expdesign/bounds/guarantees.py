@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from expdesign.bounds.confidence import SamplesByDraws
+from expdesign.bounds.coverage import require_covered
 from expdesign.bounds.evaluation import Ambiguity, Side, difference, for_every_vector
 from expdesign.bounds.events import evaluated, event_difference, event_sets
 from expdesign.bounds.layout import Bracket
-from expdesign.bounds.regret import RegretBound, regret_bound, require_covered
+from expdesign.bounds.regret import RegretBound, regret_bound
 from expdesign.model import Counts, Policy
 from expdesign.support.progress import stages
 
@@ -67,24 +68,9 @@ def guarantees(
 ) -> Guarantees:
     """Bound a policy's regret, value and improvement, all together with probability 1 − δ.
 
-    Parameters
-    ----------
-    counts
-        The data, which the proofs must cover; see `withheld`.
-    policy, baseline
-        Policies of the data's problem. How they were chosen does not matter.
-    delta
-        The chance that any bound may fail.
-    prespecified
-        For each of the two, whether it was fixed before the data, which narrows its interval.
-    follows
-        Whether `policy` acts as `baseline` does in the states that are not listed or whose actions are
-        unknown.
-
-    Returns
-    -------
-    Guarantees
-        The improvement is None without a baseline.
+    How the policies were chosen does not matter. `prespecified` says for each whether it was fixed before the
+    data, which narrows its interval. `follows` says that `policy` acts as `baseline` does in the states that
+    are not listed or whose actions are unknown.
     """
     require_covered(counts)
     with stages("guarantee", {"regret bound": 1, "improvement": 1.5 * (baseline is not None)}):

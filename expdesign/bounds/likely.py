@@ -98,28 +98,9 @@ def likely(
 ) -> Likely:
     """Estimate the regret and the value of a policy, and its improvement on a baseline.
 
-    Parameters
-    ----------
-    counts
-        The data. They need no declared range.
-    policy
-        By default, the one that `estimator` chooses.
-    baseline
-        A policy that was not chosen for doing well on these data.
-    estimator
-        As for `estimate`.
-    prespecified
-        Whether `policy` was fixed before the data. If not, its value is put no higher than that of the
-        estimator's own policy, corrected for selection.
-    prior
-        The constants.
-    rng
-        The seed. Without it, the same data give the same answer.
-
-    Returns
-    -------
-    Likely
-        With the value in the problem's own sign.
+    The arguments are as for `certify`, but no declared range is needed. `baseline` must not have been chosen
+    for doing well on these data. Unless `policy` is `prespecified`, its value is put no higher than that of
+    the estimator's own policy, corrected for selection. The value has the problem's own sign.
     """
     rewards = counts.as_rewards()
     stream = Stream(0, (rewards.fingerprint,)) if rng is None else as_stream(rng)

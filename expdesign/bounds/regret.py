@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from expdesign.bounds.confidence import SamplesByDraws, Start, confidence_sets, require_ranges, withheld
+from expdesign.bounds.confidence import SamplesByDraws, Start, confidence_sets
+from expdesign.bounds.coverage import require_covered
 from expdesign.bounds.derivation import Derivation, derive
 from expdesign.bounds.evaluation import Ambiguity, Side
 from expdesign.bounds.events import (
@@ -155,11 +156,6 @@ def regret_bound(
     InputError
         Where no proof covers the data; see `withheld`.
 
-    References
-    ----------
-    Orabona and Jun, "Tight concentrations and confidence sequences from the regret of universal portfolio"
-    (2024). Iyengar, "Robust dynamic programming" (2005).
-
     Examples
     --------
     >>> import expdesign as xd
@@ -184,14 +180,6 @@ def regret_bound(
     return RegretBound.from_derivation(policy, delta, found)
 
 
-def require_covered(counts: Counts) -> None:
-    """Raise unless the proofs cover these data."""
-    if not counts.violations:
-        require_ranges(counts.problem)
-    if reasons := withheld(counts):
-        raise InputError(f"these data give no guarantee. {' '.join(reasons)}")
-
-
 def _check_return_range(policy: Policy, found: Derivation) -> None:
     """Raise if every model within the sets puts a value of the policy outside the range of returns."""
     problem, layout, bracket = policy.problem, found.confidence.layout, found.bracket
@@ -200,10 +188,8 @@ def _check_return_range(policy: Policy, found: Derivation) -> None:
     least, most = problem.signed(problem.return_range)
     rounding, sides = 1e-6 * max(abs(least), abs(most)), ["below", "above"][:: problem.sign]
     for solved, limit, side in zip((bracket.high, bracket.low), (least, -most), sides, strict=True):
-        if (
-            wrong := layout.state_sum(found.policy * solved.action_values)[: problem.n_states]
-            < limit - rounding
-        ).any():
+        values = layout.state_sum(found.policy * solved.action_values)[: problem.n_states]
+        if (wrong := values < limit - rounding).any():
             state = str(problem.states[int(np.argmax(wrong))])
             raise ReturnRangeError(
                 f"state {state!r}: the data show that the policy's value lies {side} "
@@ -218,9 +204,8 @@ def _robust_bound(counts: Counts, policy: Policy, delta: float, guess: Floats) -
     least, most = known = samples.layout.value_range
     best = optimistic(samples.means(risk / 2), floor=least, cap=most, guess=guess).values
     apart = Ambiguity.apart(samples.moves(risk / 20), samples.means(risk / 20, by_period=False))
-    low = Side.of(
-        policy.probabilities.ravel(), [Ambiguity.of(samples.outcomes(0.4 * risk)), apart], known
-    ).values.low
+    ambiguities = [Ambiguity.of(samples.outcomes(0.4 * risk)), apart]
+    low = Side.of(policy.probabilities.ravel(), ambiguities, known).values.low
     return RegretBound.of(policy, delta, np.maximum(best - low, 0.0), Bracket(low, best), False, start)
 
 

@@ -17,15 +17,7 @@ from expdesign.support.errors import InputError, fraction, number, whole
 def reward_width(source: MDP | Problem) -> float:
     """The width of the range of rewards, w, which takes in 0 unless a model shows that no episode ends.
 
-    Parameters
-    ----------
-    source
-        A model, or a problem.
-
-    Returns
-    -------
-    float
-        Infinite where no range is declared.
+    It is infinite where no range is declared.
     """
     problem = source.problem if isinstance(source, MDP) else source
     low, high = problem.reward_range or (-math.inf, math.inf)
@@ -72,12 +64,8 @@ def entrywise_bound(source: MDP | Problem, n_min: int, *, delta: float = 0.05) -
 
     Parameters
     ----------
-    source
-        A model, or a problem.
-    n_min
-        The fewest samples of any unit.
-    delta
-        The chance that the bound may fail.
+    source, n_min, delta
+        As for `worst_case_bound`.
 
     Returns
     -------
@@ -85,10 +73,8 @@ def entrywise_bound(source: MDP | Problem, n_min: int, *, delta: float = 0.05) -
         The most that the plug-in policy's regret can be in any state.
     """
     problem = source.problem if isinstance(source, MDP) else source
-    deviation, horizon = (
-        _deviation(problem.n_states * problem.n_units, n_min, delta),
-        problem.effective_horizon,
-    )
+    deviation = _deviation(problem.n_states * problem.n_units, n_min, delta)
+    horizon = problem.effective_horizon
     if horizon == math.inf or n_min == 0 or not _is_covered(problem):
         return math.inf
     return (
@@ -131,24 +117,7 @@ def worst_case_regret(
     delta: float = 0.05,
     periods: int | None = None,
 ) -> float:
-    """Bound (3) from sizes alone.
-
-    Parameters
-    ----------
-    n_min, pairs
-        The fewest samples of any unit, and the number of units, J.
-    discount, periods
-        γ, and the number of periods where the horizon is finite.
-    width
-        That of the range of rewards, w.
-    delta
-        The chance that the bound may fail.
-
-    Returns
-    -------
-    float
-        The most that the plug-in policy's regret can be in any state.
-    """
+    """Bound (3) from sizes alone, which are as for `worst_case_samples`."""
     steps = None if periods is None else whole(periods, "the number of periods", 1)
     deviation = _deviation(whole(pairs, "the number of pairs", 1) * (steps or 1), n_min, delta)
     if number(discount, "the discount", 0, 1) == 1:
@@ -175,8 +144,12 @@ def worst_case_samples(
     ----------
     epsilon
         The regret to reach.
-    pairs, discount, width, delta, periods
-        As for `worst_case_regret`.
+    pairs, width
+        The number of units, J, and the width of the range of rewards, w.
+    discount, periods
+        γ, and the number of periods where the horizon is finite.
+    delta
+        The chance that the bound may fail.
 
     Returns
     -------

@@ -50,7 +50,7 @@ class ForCertificate(Strategy):
     tuning: Tuning = TUNING
 
     def design(self, problem: Problem, counts: Counts, budget: float, rng: Generator) -> Design:
-        from expdesign.bounds.confidence import require_ranges
+        from expdesign.bounds.coverage import require_ranges
         from expdesign.bounds.layout import lists_every_pair
 
         even = even_design(counts, "no guarantee is in reach yet: sample evenly")

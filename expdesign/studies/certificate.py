@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from expdesign.bounds import Assessment, Improvement, withheld
-from expdesign.bounds.confidence import require_ranges
+from expdesign.bounds.coverage import require_ranges
 from expdesign.bounds.guarantees import guarantees
 from expdesign.model import Counts, Estimator, Policy, estimate
 from expdesign.model.estimation import baseline_policy, checked_estimator

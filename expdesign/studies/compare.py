@@ -212,7 +212,7 @@ def _check_and_announce(
         methods, runs = methods | own, runs + replicates * len(own) * len(lineup.levels)
         if isinstance(source, Simulator):
             if lineup.options.until_certified:
-                from expdesign.bounds.confidence import require_ranges
+                from expdesign.bounds.coverage import require_ranges
 
                 require_ranges(source.problem)
             size = lineup.reference_size(source) if truth is None else 0

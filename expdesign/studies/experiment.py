@@ -120,7 +120,7 @@ class Experiment(Loop[Plan, Counts]):
         self._is_out_of_steps = self._has_begun = False
         problem.gamma  # noqa: B018 - asks for a missing discount before anything is spent
         if self.epsilon is not None and not self.data.violations:
-            from expdesign.bounds.confidence import require_ranges
+            from expdesign.bounds.coverage import require_ranges
 
             require_ranges(problem)
         if problem.floors.any():
