@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from expdesign.collection import quantiles
 from expdesign.collection.points import BLOCK, RANKS, WIDTH, Points
-from expdesign.collection.quantiles import ARRAYS, FLOATS
+from expdesign.collection.quantiles import ARRAYS, FLOATS, QUANTILES
 from expdesign.support.arrays import Floats, Ints
 
 _NUMPY, _SPARE, _caller = np.random.Generator, np.random.default_rng(0), sys._getframe
@@ -86,19 +85,21 @@ class Batch(Scenario):
         return numbers
 
 
-def _inverted(name: str, family: str, read: Callable[..., tuple[Any, ...]] | None = None) -> Any:
-    """The method `name`, by inversion. `read` finds the quantile function's parameters among the arguments.
+def _inverted(name: str) -> Any:
+    """The method `name`, by inversion.
 
     numpy's own method checks the arguments and settles the shape and the type. It also supplies the value
     wherever there is no coordinate left or the parameters are too extreme.
     """
-    native, quantile = getattr(_NUMPY, name), getattr(quantiles, name)
+    native, (family, quantile) = getattr(_NUMPY, name), QUANTILES[name]
     declared = list(inspect.signature(quantile).parameters.values())[2:]
     checked: dict[Any, tuple[type, tuple[float, ...]]] = {}
 
     def by_name(*given: Any, **named: Any) -> tuple[Any, ...]:
         rest = (named.get(each.name, each.default) for each in declared[len(given) :])
         return *given[: len(declared)], *rest
+
+    read: Any = _range if name == "integers" else by_name  # Finds the quantile function's parameters.
 
     def method(self: "ScenarioGenerator", *given: Any, **named: Any) -> Any:
         scenario, site = self._scenario, (family, _caller(1).f_lineno, self._number)
@@ -111,7 +112,7 @@ def _inverted(name: str, family: str, read: Callable[..., tuple[Any, ...]] | Non
             # What `checked` holds must make no difference to the draws, so a number is tried on a spare.
             is_array = key is None or named.get("size") is not None
             drawn = native(self if is_array else _SPARE, *given, **named)
-            parameters = (read or by_name)(*given, **named)
+            parameters = read(*given, **named)
             if isinstance(drawn, np.ndarray):
                 drawn = drawn if is_array else native(self, *given, **named)
                 numbers = scenario.take(site, drawn.shape) if drawn.size else None
@@ -141,7 +142,7 @@ def _overwrite(drawn: np.ndarray, quantile: Callable[..., Any], u: Floats, param
     values = [np.broadcast_to(each, u.shape)[has_number] if each.ndim else each for each in values]
     with np.errstate(all="ignore"):
         found = quantile(ARRAYS, u[has_number], *values)
-    if quantile is quantiles.random and drawn.dtype == np.float32:
+    if quantile is QUANTILES["random"][1] and drawn.dtype == np.float32:
         found = np.floor(found * 2**24) / 2**24  # Rounding to the nearest could give 1.
     is_found = ~np.isnan(found)
     has_number[has_number.copy()] = is_found
@@ -160,38 +161,12 @@ def _range(low: Any, high: Any = None, size: Any = None, dtype: Any = None, endp
 class ScenarioGenerator(np.random.Generator):
     """A generator whose draws come from the coordinates of `scenario`, and otherwise from `bits`.
 
-    ``choice`` and ``multivariate_normal`` go through the methods below, as scipy's ``rvs`` does.
+    Each method in `QUANTILES` is ours. ``choice``, ``multivariate_normal`` and scipy's ``rvs`` call those.
     """
 
     def __init__(self, bits: np.random.BitGenerator, scenario: Scenario, number: int = 0) -> None:
         super().__init__(bits)
         self._scenario, self._number = scenario, number
-
-    random = _inverted("random", "random")
-    uniform = _inverted("uniform", "uniform")
-    integers = _inverted("integers", "integers", _range)
-    standard_normal = _inverted("standard_normal", "normal")
-    normal = _inverted("normal", "normal")
-    lognormal = _inverted("lognormal", "lognormal")
-    standard_exponential = _inverted("standard_exponential", "exponential")
-    exponential = _inverted("exponential", "exponential")
-    standard_gamma = _inverted("standard_gamma", "gamma")
-    gamma = _inverted("gamma", "gamma")
-    chisquare = _inverted("chisquare", "gamma")
-    poisson = _inverted("poisson", "poisson")
-    binomial = _inverted("binomial", "binomial")
-    negative_binomial = _inverted("negative_binomial", "poisson")
-    geometric = _inverted("geometric", "other")
-    beta = _inverted("beta", "other")
-    triangular = _inverted("triangular", "other")
-    weibull = _inverted("weibull", "other")
-    pareto = _inverted("pareto", "other")
-    power = _inverted("power", "other")
-    rayleigh = _inverted("rayleigh", "other")
-    laplace = _inverted("laplace", "other")
-    logistic = _inverted("logistic", "other")
-    gumbel = _inverted("gumbel", "other")
-    standard_cauchy = _inverted("standard_cauchy", "other")
 
     @property
     def has_drawn_by_row(self) -> bool:
@@ -222,3 +197,7 @@ class ScenarioGenerator(np.random.Generator):
         scenario, children = self._scenario, self.bit_generator.spawn(n_children)
         first, scenario.generators = scenario.generators, scenario.generators + len(children)
         return [ScenarioGenerator(bits, scenario, first + k) for k, bits in enumerate(children)]
+
+
+for _name in QUANTILES:
+    setattr(ScenarioGenerator, _name, _inverted(_name))

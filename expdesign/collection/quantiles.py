@@ -73,103 +73,27 @@ def _within(f: Any, value: Any, low: float, high: float) -> Any:
     return f.where((low <= value) & (value <= high), value, math.nan)
 
 
-def random(f: Any, u: Any) -> Any:
-    return u
-
-
-def uniform(f: Any, u: Any, low: Any = 0.0, high: Any = 1.0) -> Any:
-    return low + (high - low) * u
-
-
-def integers(f: Any, u: Any, low: Any, high: Any) -> Any:
+def _integers(f: Any, u: Any, low: Any, high: Any) -> Any:
     # Up to 2^24 values, the 52 bits of u give each its chance to within a relative 2^-28.
     return _within(f, low, -(2.0**52), 2.0**52) + _within(f, high - low, 1, 2.0**24) * u // 1
 
 
-def standard_normal(f: Any, u: Any) -> Any:
-    return f.ndtri(u)
-
-
-def normal(f: Any, u: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-    return loc + scale * f.ndtri(u)
-
-
-def lognormal(f: Any, u: Any, mean: Any = 0.0, sigma: Any = 1.0) -> Any:
-    return f.exp(mean + sigma * f.ndtri(u))
-
-
-def standard_exponential(f: Any, u: Any) -> Any:
-    return -f.log1p(-u)
-
-
-def exponential(f: Any, u: Any, scale: Any = 1.0) -> Any:
-    return -scale * f.log1p(-u)
-
-
-def standard_gamma(f: Any, u: Any, shape: Any) -> Any:
+def _standard_gamma(f: Any, u: Any, shape: Any) -> Any:
     return f.gammaincinv(_within(f, shape, 1e-3, _LARGE), u)
 
 
-def gamma(f: Any, u: Any, shape: Any, scale: Any = 1.0) -> Any:
-    return scale * standard_gamma(f, u, shape)
-
-
-def chisquare(f: Any, u: Any, df: Any) -> Any:
-    return 2 * standard_gamma(f, u, df / 2)
-
-
-def beta(f: Any, u: Any, a: Any, b: Any) -> Any:
-    return f.betaincinv(_within(f, a, 0.05, 1e4), _within(f, b, 0.05, 1e4), u)
-
-
-def triangular(f: Any, u: Any, left: Any, mode: Any, right: Any) -> Any:
+def _triangular(f: Any, u: Any, left: Any, mode: Any, right: Any) -> Any:
     width = right - left
     peak = (mode - left) / width
     return f.where(u <= peak, left + width * f.sqrt(u * peak), right - width * f.sqrt((1 - u) * (1 - peak)))
 
 
-def weibull(f: Any, u: Any, a: Any) -> Any:
-    return (-f.log1p(-u)) ** (1 / _within(f, a, 1e-300, math.inf))
-
-
-def pareto(f: Any, u: Any, a: Any) -> Any:
-    return f.expm1(-f.log1p(-u) / a)
-
-
-def power(f: Any, u: Any, a: Any) -> Any:
-    return u ** (1 / a)
-
-
-def rayleigh(f: Any, u: Any, scale: Any = 1.0) -> Any:
-    return scale * f.sqrt(-2 * f.log1p(-u))
-
-
-def laplace(f: Any, u: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-    return loc + scale * f.where(u < 0.5, f.log(2 * u), -f.log(2 - 2 * u))
-
-
-def logistic(f: Any, u: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-    return loc + scale * f.log(u / (1 - u))
-
-
-def gumbel(f: Any, u: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-    return loc - scale * f.log(-f.log(u))
-
-
-def standard_cauchy(f: Any, u: Any) -> Any:
-    return f.tan(math.pi * (u - 0.5))
-
-
-def geometric(f: Any, u: Any, p: Any) -> Any:
-    return f.log1p(-u) / f.log1p(-_within(f, p, 1 / _LARGE, 1 - 1e-16)) // 1 + 1
-
-
-def poisson(f: Any, u: Any, lam: Any = 1.0) -> Any:
+def _poisson(f: Any, u: Any, lam: Any = 1.0) -> Any:
     lam = _within(f, lam, 0.0, _LARGE)
     return f.count(f.pdtrc, u, lam, f.sqrt(lam), 1.0, lam) + 0 * lam
 
 
-def binomial(f: Any, u: Any, n: Any, p: Any) -> Any:
+def _binomial(f: Any, u: Any, n: Any, p: Any) -> Any:
     def tail(k: Any, n: Any, p: Any) -> Any:
         return f.where(k < n, f.betainc(k + 1, n - k, p), 0.0)
 
@@ -177,10 +101,44 @@ def binomial(f: Any, u: Any, n: Any, p: Any) -> Any:
     return f.count(tail, u, n * p, f.sqrt(n * p * (1 - p)), 1 - 2 * p, n, p) + 0 * n
 
 
-def negative_binomial(f: Any, u: Any, n: Any, p: Any) -> Any:
+def _negative_binomial(f: Any, u: Any, n: Any, p: Any) -> Any:
     def tail(k: Any, n: Any, p: Any) -> Any:
         return f.betainc(k + 1, n, 1 - p)
 
     p = _within(f, p, 0.02, 1.0)  # The search takes about 1/p steps.
     mean = _within(f, n, 1e-3, 1e4) * (1 - p) / p
     return f.count(tail, u, mean, f.sqrt(mean / p), (2 - p) / p, n + 0 * mean, p) + 0 * mean
+
+
+def _laplace(f: Any, u: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+    return loc + scale * f.where(u < 0.5, f.log(2 * u), -f.log(2 - 2 * u))
+
+
+#: For each method of numpy's generator, the family whose coordinates it takes, and its quantile function.
+QUANTILES: dict[str, tuple[str, Callable[..., Any]]] = {
+    "random": ("random", lambda f, u: u),
+    "uniform": ("uniform", lambda f, u, low=0.0, high=1.0: low + (high - low) * u),
+    "integers": ("integers", _integers),
+    "standard_normal": ("normal", lambda f, u: f.ndtri(u)),
+    "normal": ("normal", lambda f, u, loc=0.0, scale=1.0: loc + scale * f.ndtri(u)),
+    "lognormal": ("lognormal", lambda f, u, mean=0.0, sigma=1.0: f.exp(mean + sigma * f.ndtri(u))),
+    "standard_exponential": ("exponential", lambda f, u: -f.log1p(-u)),
+    "exponential": ("exponential", lambda f, u, scale=1.0: -scale * f.log1p(-u)),
+    "standard_gamma": ("gamma", _standard_gamma),
+    "gamma": ("gamma", lambda f, u, shape, scale=1.0: scale * _standard_gamma(f, u, shape)),
+    "chisquare": ("gamma", lambda f, u, df: 2 * _standard_gamma(f, u, df / 2)),
+    "poisson": ("poisson", _poisson),
+    "binomial": ("binomial", _binomial),
+    "negative_binomial": ("poisson", _negative_binomial),
+    "geometric": ("other", lambda f, u, p: f.log1p(-u) / f.log1p(-_within(f, p, 1e-6, 1 - 1e-16)) // 1 + 1),
+    "beta": ("other", lambda f, u, a, b: f.betaincinv(_within(f, a, 0.05, 1e4), _within(f, b, 0.05, 1e4), u)),
+    "triangular": ("other", _triangular),
+    "weibull": ("other", lambda f, u, a: (-f.log1p(-u)) ** (1 / _within(f, a, 1e-300, math.inf))),
+    "pareto": ("other", lambda f, u, a: f.expm1(-f.log1p(-u) / a)),
+    "power": ("other", lambda f, u, a: u ** (1 / a)),
+    "rayleigh": ("other", lambda f, u, scale=1.0: scale * f.sqrt(-2 * f.log1p(-u))),
+    "laplace": ("other", _laplace),
+    "logistic": ("other", lambda f, u, loc=0.0, scale=1.0: loc + scale * f.log(u / (1 - u))),
+    "gumbel": ("other", lambda f, u, loc=0.0, scale=1.0: loc - scale * f.log(-f.log(u))),
+    "standard_cauchy": ("other", lambda f, u: f.tan(math.pi * (u - 0.5))),
+}
