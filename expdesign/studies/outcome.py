@@ -53,9 +53,6 @@ class Round(NamedTuple):
 class RunResult(Tabular, Reportable):
     """The data of a run, and the policy and the certificate that follow from them.
 
-    `model` is the true model where the source was one. It serves `true_regret` alone. `in_hand` counts
-    the samples that were there before the run.
-
     Attributes
     ----------
     counts
@@ -71,7 +68,7 @@ class RunResult(Tabular, Reportable):
     stream
         The random numbers that repeat the run.
     model
-        The true model, or None.
+        The true model, where the source was one. It serves `true_regret` alone.
     in_hand
         The number of samples before the run.
     """

@@ -136,7 +136,7 @@ class Study:
         named = [settings.suite, settings.behavior, *settings.data.values()]
         own = [self.folder / name for name in named if name]
         own += source_files(settings.features and _located(settings.features, self.folder))
-        own += source_files([self._method(given)["strategy"] for given in self._methods().values()])
+        own += source_files([method["strategy"] for method in self._methods().values()])
         return own + [path for entry, folder in self._entries().values() for path in entry.files(folder)]
 
     def run(
@@ -182,7 +182,7 @@ class Study:
         settings, entries = self.settings, self._entries()
         options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(CompareOptions)}
         if settings.strategies is not None and settings.features is None:
-            methods = {label: self._method(given) for label, given in self._methods().items()}
+            methods = self._methods()
             options["strategies"] = methods if isinstance(settings.strategies, dict) else [*methods.values()]
         return options | {
             "replicates": [settings.replicates_for.get(name, settings.replicates) for name in models],
@@ -198,14 +198,13 @@ class Study:
             "rng": settings.seed,
         }
 
-    def _methods(self) -> dict[Any, _Method]:
-        given = self.settings.strategies or {}
-        return given if isinstance(given, dict) else dict(enumerate(given))
-
-    def _method(self, given: _Method) -> dict[str, Any]:
-        """The entry as a mapping, in which a user's ``file.py:function`` starts at the study's folder."""
-        entry = given if isinstance(given, dict) else {"strategy": given}
-        return entry | {"strategy": _located(str(entry.get("strategy")), self.folder)}
+    def _methods(self) -> dict[Any, dict[str, Any]]:
+        """Each strategy as a mapping, in which a user's ``file.py:function`` starts at the study's folder."""
+        given, methods = self.settings.strategies or {}, {}
+        for label, each in given.items() if isinstance(given, dict) else enumerate(given):
+            entry = each if isinstance(each, dict) else {"strategy": each}
+            methods[label] = entry | {"strategy": _located(str(entry.get("strategy")), self.folder)}
+        return methods
 
     def _entries(self) -> dict[str, tuple[ProblemEntry, Path]]:
         """How to load each problem of the study, and the folder at which its paths start."""

@@ -11,8 +11,8 @@ import pytest
 from helpers import ROOT
 
 import expdesign as xd
-from expdesign.cli.app import build_app
-from expdesign.cli.options import SamplingOptions, given_words
+from expdesign.cli.app import COMMANDS, build_app
+from expdesign.cli.options import CommonOptions, SamplingOptions, given_words
 from expdesign.support.flags import flags_of
 from expdesign.support.job_options import StrategyChoices
 
@@ -106,6 +106,20 @@ def test_an_option_of_a_job_has_one_check(cli, command, function, key, value):
         function(xd.load("riverswim"), **{key: value})
     cause, flag = str(refusal.value).partition(" must ")[2], "--" + key.replace("_", "-")
     assert f"{flag} must {cause}" in " ".join(cli.refuses(command, "riverswim", f"{flag}={value}").split())
+
+
+def test_commands_have_the_defaults_of_their_functions():
+    functions = {
+        "run": xd.run,
+        "certify": xd.certify,
+        "budget": xd.plan_budget,
+        "value": xd.value_of_information,
+    }
+    for command in (command for command in COMMANDS if command.__name__ in functions):
+        typed = {key: each.default for key, each in inspect.signature(command).parameters.items()}
+        typed["delta"] = CommonOptions().risk
+        for key, keyword in inspect.signature(functions[command.__name__]).parameters.items():
+            assert key == "source" or typed.get(key, keyword.default) == keyword.default, key
 
 
 def test_a_run_goes_round_a_trap_at_discount_1(cli):
