@@ -73,7 +73,6 @@ def budget(
         store=sampling.store,
         keep=lambda counts: outputs.samples(counts, paid=isinstance(loaded, xd.Simulator)),
         rng=common.seed,
-        progress=common.progress,
     )
     with outputs:
         outputs.table("the curve", plan.curve)

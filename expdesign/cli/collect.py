@@ -41,7 +41,6 @@ def collect(
         jobs=common.workers,
         scheduler=sampling.scheduler,
         store=sampling.store,
-        progress=common.progress,
     ) as collector:
         drawn = collector.collect(
             order.on_scenarios(sampling.draws or order.draws, in_hand, collector.stream)

@@ -216,10 +216,3 @@ class CommonOptions:
     def workers(self) -> int:
         """--jobs for calling a simulator, which by default is not run in parallel."""
         return 1 if self.jobs is None else self.jobs
-
-    @property
-    def progress(self) -> Any:
-        """The listener, for the functions that do not find it by themselves."""
-        from expdesign.support.progress import _LISTENER
-
-        return _LISTENER.get()

@@ -11,6 +11,7 @@ from expdesign.collection.tables import sample_table
 from expdesign.design import Allocation, allocate
 from expdesign.design.information import Preposterior, SimulatedMean
 from expdesign.model import MDP, Counts, Estimate, Policy, estimate
+from expdesign.model.chains import is_far_sighted
 from expdesign.model.gap_prior import shrunk_models
 from expdesign.model.posterior import Posterior
 from expdesign.model.resampling import condensed
@@ -94,7 +95,11 @@ def _simulated_values(
                 new = sample_table(truth, plan, stream.child("top-up", draw))
                 data = Counts(counts.problem, in_hand.merged(new))
                 policies.append(estimate(data, guess=fitted.values).policy)
-        yield [truth.value(fitted.policy), truth.solve().value, *map(truth.value, policies)]
+        today = truth.evaluate(fitted.policy)
+        # From values of 0, a long chain would take a step of policy iteration for every few states.
+        is_delicate = is_far_sighted(counts.problem.gamma)
+        best = truth.solve() if is_delicate else truth.optimise(truth.rewards, guess=today)
+        yield [counts.problem.at_start(today), best.value, *map(truth.value, policies)]
         earlier = earlier and truth
 
 

@@ -1,20 +1,15 @@
-"""How results show themselves in a notebook, how numbers are worded, and how jobs tell their progress."""
+"""How results show themselves in a notebook, and how numbers are worded."""
 
 import decimal
 import html
-import itertools
 import math
 import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # The command line's help loads this module, and no pandas.
     import pandas as pd
-
-#: Called with what is being done, how much is done, and the total (None where that is unknown).
-Progress: TypeAlias = Callable[[str, float, float | None], None]
 
 #: The significant digits in which a bound is shown.
 DIGITS = 4
@@ -22,7 +17,6 @@ DIGITS = 4
 WIDTH = 80
 #: What a terminal would obey rather than show.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_USUAL_STEPS = 8
 
 
 class Tabular(ABC):
@@ -124,26 +118,3 @@ def digits_to_show(value: float, spread: float) -> int:
 def rounded_up(value: float) -> str:
     """An upper bound in a few digits, which is still an upper bound."""
     return rounded(value, DIGITS, decimal.ROUND_CEILING)
-
-
-def silent(task: str, done: float, total: float | None) -> None:
-    """The default `Progress`, which does nothing."""
-
-
-def in_stages(progress: Progress, job: str, shares: Mapping[str, float]) -> Progress:
-    """A `Progress` for the stages of `job`, which tells `progress` how many percent of the whole are done.
-
-    `shares` has the stages in order, each with its usual share of the time. A stage whose total is unknown
-    counts as half done after `_USUAL_STEPS` reports.
-    """
-    starts = dict(zip(shares, itertools.accumulate(shares.values(), initial=0.0), strict=False))
-    steps, reached = dict.fromkeys(shares, 0), 0.0
-
-    def report(stage: str, done: float, total: float | None) -> None:
-        nonlocal reached
-        steps[stage] += 1
-        part = done / total if total else steps[stage] / (steps[stage] + _USUAL_STEPS)
-        reached = max(reached, (starts[stage] + part * shares[stage]) / sum(shares.values()))
-        progress(f"{job}, percent", 100 * reached, 100)
-
-    return report

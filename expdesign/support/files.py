@@ -1,6 +1,5 @@
 """Files. They are written whole or not at all, never over an input, and with users' text kept as text."""
 
-import functools
 import os
 import re
 import secrets
@@ -16,9 +15,11 @@ import pandas as pd
 
 from expdesign.support.errors import ExpdesignError, InputError, import_extra
 from expdesign.support.limits import MAX_FILE_BYTES, refuse_above
+from expdesign.support.progress import report, tracked
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+_ROWS_AT_ONCE = 200_000
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _EXCEL_ROWS = 1_048_575
@@ -167,9 +168,15 @@ def write_table(frame: pd.DataFrame, path: FilePath, *, inputs: Iterable[FilePat
     has_return = any(
         "\r" in text for _, cells in safe.select_dtypes("string").items() for text in cells.dropna().unique()
     )
-    write = functools.partial(
-        safe.to_csv, sep=separator, index=False, lineterminator="\r\n" if has_return else "\n"
-    )
+    # A plain file grows in parts, for progress to show. An archive could not be added to.
+    size = _ROWS_AT_ONCE if suffix in (".csv", ".tsv") else len(safe) + 1
+    layout = {"sep": separator, "index": False, "lineterminator": "\r\n" if has_return else "\n"}
+
+    def write(draft: Path) -> None:
+        for first in range(0, max(len(safe), 1), size):
+            report("writing", first, len(safe))
+            safe[first : first + size].to_csv(draft, mode="a" if first else "w", header=not first, **layout)
+
     return write_whole(path, write, inputs=inputs)
 
 
@@ -201,6 +208,6 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
         return text
 
     sheet.append([cell(str(name)) for name in frame.columns])
-    for row in _texts(frame, _as_typed).itertuples(index=False):
+    for row in tracked("writing", _texts(frame, _as_typed).itertuples(index=False), len(frame)):
         sheet.append([cell(value) for value in row])
     book.save(path)

@@ -18,9 +18,7 @@ import expdesign as xd
 from expdesign.cli import main
 from expdesign.cli.app import COMMANDS
 from expdesign.cli.options import SOURCES
-from expdesign.cli.progress import showing_progress
 from expdesign.cli.terminal import command_line
-from expdesign.support.progress import report
 
 NAMES = [command.__name__ for command in COMMANDS]
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /dev/full")
@@ -150,45 +148,6 @@ def test_labels_stay_text(cli):
         assert "[bold]a[/b]" in out and "\x1b" not in out
     assert cli.json("certify", options)["policy"] == {"[bold]a[/b]": "\x1b[2Jgo"}
     assert "[/red]" in cli.refuses("certify", options, "--start [/red]")
-
-
-def test_progress_waits_then_goes_to_standard_error(monkeypatch, capsys):
-    clock = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    reports = [(0.1, "calls", 5), (2.0, "sampling", 0), (3.0, "sampling", 5), (4.0, "calls", 9)]
-    reports += [(20.1, "calls", 105), (30.0, "rounds", 500), (42.0, "guarantee", 0)]
-    for quiet in (True, False):
-        clock[0] = 0.0
-        with showing_progress("run", quiet=quiet):
-            for clock[0], task, done in reports:
-                report(task, done, 1000)
-    assert capsys.readouterr() == (
-        "",
-        "after 3 s, sampling: 5 of 1,000, about 3 min left\n"
-        "after 20 s, calls: 105 of 1,000, about 3 min left\n"
-        "after 42 s, run: 57%, about 18 s left\n",
-    )
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setenv("TERM", "xterm")
-    with showing_progress("collect", quiet=False):
-        clock[0] += 2
-        report("[red]task", 5, None)
-    assert "[red]task" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("job", ["budget", "value"])
-def test_a_job_in_stages_tells_its_progress_against_the_whole(job):
-    told = []
-    if job == "budget":
-        xd.plan_budget(xd.load("riverswim"), epsilon=1, effort=0.1, progress=lambda *at: told.append(at))
-    else:
-        health = Path(__file__).parents[2] / "examples" / "health"
-        model = xd.load(health / "model.csv", parameters=health / "parameters.csv", periods=5, start="mild")
-        xd.value_of_information(model, budget=5e5, effort=0.05, progress=lambda *at: told.append(at))
-    tasks, done, totals = zip(*told, strict=True)
-    assert (len(set(tasks)), set(totals)) == (1, {100})
-    assert list(done) == sorted(done)
-    assert done[0] < 10 and 80 < done[-1] <= 100
 
 
 def test_a_printed_command_reads_back():
