@@ -1,4 +1,4 @@
-"""Models as arrays: in memory, in ``.npz`` files, and inside QuantEcon's and pymdptoolbox's objects."""
+"""Models as arrays, dense or sparse."""
 
 from __future__ import annotations
 
@@ -21,17 +21,12 @@ from expdesign.support.options import SourceOptions, combine
 
 #: The action of a Markov chain, which offers no choice.
 ONLY_ACTION = "continue"
-_TRANSITION_NAMES, _REWARD_NAMES, _COST_NAMES = (
-    ("transitions", "p", "t", "q"),
-    ("rewards", "reward", "r"),
-    ("costs", "cost", "c"),
-)
 
 
 class _Entries(NamedTuple):
     """The probabilities other than 0, and their positions (s, a, s′). `size` is (S, A).
 
-    In the form by pairs, `row` is each entry's row among the `n_rows` of the user's matrix.
+    `forms` has each shape that the rewards may have, with the positions of the entries in it.
     """
 
     size: tuple[int, int]
@@ -39,9 +34,7 @@ class _Entries(NamedTuple):
     action: Ints
     next_state: Ints
     chance: Floats
-    axes: str
-    row: Ints | None = None
-    n_rows: int = 0
+    forms: dict[tuple[int, ...], tuple[Ints, ...]]
 
 
 def from_arrays(
@@ -100,7 +93,7 @@ def from_arrays(
     allowed = columns[4] != (np.inf if options.costs else -np.inf)
     state, action, next_state, chance, reward, period = (column[allowed] for column in columns)
     labels = _labels(own_states if state_labels is None else state_labels, n_states, "state")
-    own_actions = [ONLY_ACTION] if entries.axes == "chain" else own_actions
+    own_actions = [ONLY_ACTION] if s_indices is None and _rank(transitions) == 2 else own_actions
     actions = _labels(own_actions if action_labels is None else action_labels, n_actions, "action")
     acts = np.bincount(state, minlength=n_states) > 0
     position = np.where(acts, np.cumsum(acts) - 1, acts.sum())
@@ -113,9 +106,8 @@ def from_arrays(
             options = combine(options, {"start": np.asarray(options.start)[acts]})
     pairs = problem.find_pairs(position[state], action)
     if len(stages) > 1:
-        mdp = model_by_period(
-            by_period(problem, len(stages)), period, pairs, position[next_state], chance, reward
-        )
+        problem = by_period(problem, len(stages))
+        mdp = model_by_period(problem, period, pairs, position[next_state], chance, reward)
     else:
         mdp = MDP.from_rows(problem, pairs, position[next_state], chance, reward)
     # An absorbing state does harm only in an endless sum, and keeping it keeps the positions of the others.
@@ -159,10 +151,13 @@ def _stages(
     raise min(faults, key=lambda each: each[0])[1]
 
 
+def _is_list(values: Any) -> bool:
+    return isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object)
+
+
 def _rank(values: Any) -> int:
     """The number of axes of an array, or of lists of arrays."""
-    is_list = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object)
-    if is_list:
+    if _is_list(values):
         return 1 + (_rank(values[0]) if len(values) else 0)
     return int(getattr(values, "ndim", 0))
 
@@ -171,10 +166,10 @@ def _unlabelled(transitions: Any, rewards: Any) -> tuple[Any, Any, list[Label] |
     """Arrays in the place of mappings and data frames, and the states and actions that those name."""
     states = actions = None
     if isinstance(transitions, Mapping):
-        actions, transitions = (
-            list(transitions),
-            [_sparse_unless_frame(each) for each in transitions.values()],
-        )
+        actions, given = list(transitions), transitions.values()
+        transitions = [
+            each if isinstance(each, pd.DataFrame) else _matrix(each, "transitions") for each in given
+        ]
     frames = transitions if isinstance(transitions, list | tuple) else [transitions]
     if frames and all(isinstance(frame, pd.DataFrame) for frame in frames):
         states = [as_label(label) for label in frames[0].index]
@@ -187,10 +182,6 @@ def _unlabelled(transitions: Any, rewards: Any) -> tuple[Any, Any, list[Label] |
     else:
         rewards = _aligned(rewards, states, actions or states)
     return transitions, rewards, states, actions
-
-
-def _sparse_unless_frame(matrix: Any) -> Any:
-    return matrix if isinstance(matrix, pd.DataFrame) else _matrix(matrix, "transitions")
 
 
 def _aligned(values: Any, rows: Sequence[Label] | None, columns: Sequence[Label] | None) -> Any:
@@ -223,8 +214,7 @@ def _matrix(values: Any, name: str) -> sparse.csr_array:
 
 def _by_action(values: Any, name: str) -> sparse.csr_array | None:
     """One square matrix for each action, stacked; None unless `values` is such a list with sparse ones."""
-    is_list = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object)
-    if not (is_list and (any(map(sparse.issparse, values)) or getattr(values, "ndim", 0) == 1)):
+    if not (_is_list(values) and (any(map(sparse.issparse, values)) or getattr(values, "ndim", 0) == 1)):
         return None
     matrices = [_matrix(each, name) for each in values]
     if any(matrix.shape != (matrices[0].shape[0],) * 2 for matrix in matrices):
@@ -246,90 +236,70 @@ def _entries(transitions: Any, axes: str | None) -> _Entries:
         else _numbers(transitions, "transitions")
     )
     if stacked is None and table.ndim == 2:
-        stacked, order = _matrix(table, "transitions"), "chain"
+        stacked, order = _matrix(table, "transitions"), "SS"
         if table.shape[0] != table.shape[1]:
             raise InputError(
                 f"the transitions have the shape {table.shape}, which is not square. If each row is a "
                 "state-action pair, as in QuantEcon, say which with s_indices and a_indices"
             )
     if stacked is not None:
-        (row, next_state, chance), size = _nonzero(stacked), stacked.shape[1]
-        return _Entries((size, stacked.shape[0] // size), row % size, row // size, next_state, chance, order)
-    table = _numbers(table, "transitions")
-    fitting = [
-        order
-        for k, order in enumerate(("SAS", "ASS"))
-        if table.ndim == 3 and table.shape[k] == table.shape[2]
-    ]
+        (row, next_state, chance), n_states = _nonzero(stacked), stacked.shape[1]
+        (action, state), n_actions = np.divmod(row, n_states), stacked.shape[0] // n_states
+    else:
+        table = _numbers(table, "transitions")
+        order = _order_of_axes(table.shape, axes)
+        table = table if order == "SAS" else table.swapaxes(0, 1)
+        (state, action, next_state), (n_states, n_actions) = np.nonzero(table), table.shape[:2]
+        chance = table[state, action, next_state]
+    sizes, positions = {"S": n_states, "A": n_actions}, {"S": state, "A": action}
+    forms: dict[tuple[int, ...], tuple[Ints, ...]] = {
+        (n_states,): (state,),
+        (n_states, n_actions): (state, action),
+    }
+    forms[tuple(sizes[axis] for axis in order)] = (*(positions[axis] for axis in order[:-1]), next_state)
+    return _Entries((n_states, n_actions), state, action, next_state, chance, forms)
+
+
+def _order_of_axes(shape: tuple[int, ...], axes: str | None) -> str:
+    fitting = [order for k, order in enumerate(("SAS", "ASS")) if len(shape) == 3 and shape[k] == shape[2]]
     chosen = [order for order in fitting if axes is None or order == str(axes).upper()]
     if len(chosen) != 1:
         fault = "can be read in two ways" if chosen else f"does not fit {axes or 'either order of axes'}"
         raise InputError(
-            f"the shape {table.shape} of the transitions {fault}: give --axes (axes= in Python) "
+            f"the shape {shape} of the transitions {fault}: give --axes (axes= in Python) "
             "as SAS for P[state, action, next state], or ASS for P[action, state, next state]"
         )
-    table = table if chosen == ["SAS"] else table.swapaxes(0, 1)
-    state, action, next_state = np.nonzero(table)
-    return _Entries(table.shape[:2], state, action, next_state, table[state, action, next_state], chosen[0])
+    return chosen[0]
 
 
 def _entries_by_pair(transitions: Any, s_indices: Any, a_indices: Any) -> _Entries:
     matrix = _matrix(transitions, "transitions")
     (n_pairs, n_states), states, actions = matrix.shape, np.asarray(s_indices), np.asarray(a_indices)
     for indices, limit in ((states, n_states), (actions, np.inf)):
-        if (
-            indices.shape != (n_pairs,)
-            or indices.dtype.kind not in "iu"
-            or not ((indices >= 0) & (indices < limit)).all()
-        ):
+        is_whole = indices.shape == (n_pairs,) and indices.dtype.kind in "iu"
+        if not (is_whole and ((indices >= 0) & (indices < limit)).all()):
             raise InputError(
                 f"s_indices and a_indices each need {n_pairs} whole numbers from 0, one for each row of the "
                 f"transitions, with states below {n_states}"
             )
     row, next_state, chance = _nonzero(matrix)
-    states, actions = states.astype(np.int64), actions.astype(np.int64)
-    return _Entries(
-        (n_states, int(actions.max()) + 1),
-        states[row],
-        actions[row],
-        next_state,
-        chance,
-        "pairs",
-        row,
-        n_pairs,
-    )
+    state, action = states.astype(np.int64)[row], actions.astype(np.int64)[row]
+    forms: dict[tuple[int, ...], tuple[Ints, ...]] = {(n_pairs,): (row,), matrix.shape: (row, next_state)}
+    return _Entries((n_states, int(actions.max()) + 1), state, action, next_state, chance, forms)
 
 
 def _rewards(rewards: Any, entries: _Entries) -> Floats:
     """The reward of each entry."""
-    (n_states, n_actions), state, action, next_state = entries[:4]
-    # For each shape that the rewards may have, the positions of the entries in it.
-    forms: dict[tuple[int, ...], tuple[Ints, ...]] = {
-        (n_states,): (state,),
-        (n_states, n_actions): (state, action),
-    }
-    if entries.row is not None:
-        forms = {(entries.n_rows,): (entries.row,), (entries.n_rows, n_states): (entries.row, next_state)}
-    elif entries.axes == "chain":
-        forms[n_states, n_states] = (state, next_state)
-    elif entries.axes == "SAS":
-        forms[n_states, n_actions, n_states] = (state, action, next_state)
-    else:
-        forms[n_actions, n_states, n_states] = (action, state, next_state)
-    if (table := _by_action(rewards, "rewards")) is not None:
+    (n_states, n_actions), state, action, next_state, _, forms = entries
+    needed = (
+        "(S,), (S, A) or that of the transitions" if len(forms) > 2 else "one for each row of the transitions"
+    )
+    table: Any = _by_action(rewards, "rewards")
+    if table is not None:
         forms = {(n_actions * n_states, n_states): (action * n_states + state, next_state)}
     else:
-        table = (
-            _matrix(rewards, "rewards")
-            if sparse.issparse(rewards) and rewards.ndim == 2
-            else _numbers(rewards, "rewards")
-        )
+        table = (_matrix if sparse.issparse(rewards) and rewards.ndim == 2 else _numbers)(rewards, "rewards")
     if table.shape not in forms:
-        needed = (
-            "one for each row of the transitions"
-            if entries.row is not None
-            else "(S,), (S, A) or that of the transitions"
-        )
         raise InputError(f"the rewards have the shape {table.shape}: they need {needed}")
     return np.asarray(table[forms[table.shape]]).ravel()
 
@@ -340,90 +310,3 @@ def _labels(labels: Sequence[Label] | None, size: int, what: str) -> Sequence[La
     if len(labels) != size or len(set(map(str, labels))) != size:
         raise InputError(f"the arrays need {size} distinct {what} labels")
     return labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-
-
-def from_named_arrays(arrays: Mapping[str, Any], options: SourceOptions, name: str) -> MDP:
-    """Read ``P`` and ``R`` (or the costs ``C``), and any of the other names that the manual lists.
-
-    The names are in lower case, and `options` win over what the arrays say.
-    """
-    transitions, rewards, costs = (
-        next((arrays[key] for key in keys if arrays.get(key) is not None), None)
-        for keys in (_TRANSITION_NAMES, _REWARD_NAMES, _COST_NAMES)
-    )
-    own = {key: np.asarray(arrays[key]).tolist() for key in ("axes", "start", "periods") if key in arrays}
-    if (discount := arrays.get("discount", arrays.get("beta"))) is not None:
-        own["discount"] = f"factor:{discount}"
-    own = {key: value for key, value in own.items() if getattr(options, key) is None}
-    if rewards is None and costs is not None:
-        rewards, own["minimize"] = costs, options.costs is not False
-    elif rewards is None:
-        rewards, own["rewards"] = options.rewards, None
-    if transitions is None or rewards is None:
-        held = ", ".join(arrays) or "none"
-        raise InputError(f"{name} needs the arrays P and R (rewards= in Python gives R), but holds: {held}")
-    return from_arrays(
-        transitions,
-        rewards,
-        combine(options, own),
-        s_indices=arrays.get("s_indices"),
-        a_indices=arrays.get("a_indices"),
-        state_labels=arrays.get("states"),
-        action_labels=arrays.get("actions"),
-        name=name,
-    )
-
-
-def named_arrays(source: Any) -> dict[str, Any] | None:
-    """What `from_named_arrays` needs, from a model that is held in memory as arrays; else None.
-
-    Other libraries' objects are known by their attributes, so that none of them has to be installed.
-    """
-    if _is_array(source):
-        return {"p": source}
-    if isinstance(source, list | tuple) and len(source) == 2 and all(map(_is_array, source)):
-        return {"p": source[0], "r": source[1]}
-    if isinstance(source, Mapping):
-        arrays = {str(key).lower(): value for key, value in source.items()}
-        if any(
-            _is_array(each) and getattr(each, "ndim", 3) > 1 for each in map(arrays.get, _TRANSITION_NAMES)
-        ):
-            return arrays
-        return {"p": source} if source and all(map(_is_square, source.values())) else None
-    if isinstance(source, pd.DataFrame):
-        return None
-    if _has(source, "R", "Q", "beta", "s_indices", "a_indices"):  # QuantEcon's DiscreteDP.
-        pairs = {"s_indices": source.s_indices, "a_indices": source.a_indices}
-        return {"p": source.Q, "r": source.R, "discount": source.beta, "axes": "SAS", **pairs}
-    if _has(source, "P", "state_values"):  # QuantEcon's MarkovChain.
-        values = source.state_values
-        return {"p": source.P, "states": None if values is None else [as_label(value) for value in values]}
-    if _has(source, "P", "R", "S", "A", "discount"):  # A solver of pymdptoolbox, which keeps R[a][s].
-        rewards = np.column_stack(source.R) if isinstance(source.R, tuple) else source.R
-        # Relative value iteration has a discount of 1, but maximises the mean reward a step.
-        discount = None if hasattr(source, "average_reward") else source.discount
-        periods = getattr(source, "N", None)  # Of its FiniteHorizon.
-        if periods is not None and np.any(source.V[:, periods]):
-            raise InputError(
-                "rewards after the last period (h) are not read: give from_arrays rewards by period"
-            )
-        return {"p": source.P, "r": rewards, "discount": discount, "axes": "ASS", "periods": periods}
-    return None
-
-
-def _has(source: Any, *names: str) -> bool:
-    return all(hasattr(source, name) for name in names)
-
-
-def _is_array(value: Any) -> bool:
-    """Whether `value` is an array, a list of sparse ones, or a data frame whose columns are its rows."""
-    if isinstance(value, pd.DataFrame):
-        return _is_square(value) and set(map(str, value.index)) == set(map(str, value.columns))
-    if isinstance(value, list | tuple):
-        return bool(value) and all(map(sparse.issparse, value))
-    return isinstance(value, np.ndarray) or sparse.issparse(value)
-
-
-def _is_square(value: Any) -> bool:
-    shape = getattr(value, "shape", ())
-    return len(shape) == 2 and len(set(shape)) == 1

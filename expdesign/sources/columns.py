@@ -30,14 +30,9 @@ _USUAL_NAMES = {
     "episode": "episodeid ep trajectory trajectoryid traj",
     "unit": "id subject patient individual",
     "time": "t period step timestep date timestamp",
-    "period": "",
-    "pool": "",
     "count": "counts freq frequency occurrences",
     "n": "weight visits",
     "batch": "batchid",
-    "draw": "",
-    "seed": "",
-    "withheld": "",
     "model": "idoutcome",
     "cost": "costs price unitcost samplecost costpersample",
     "min": "minimum floor minsamples",
@@ -45,18 +40,15 @@ _USUAL_NAMES = {
     "samples": "nsamples",
     "parameter": "parameters param name parametername",
     "value": "prior distribution",
-    "study": "",
     "setup_cost": "setup fixedcost",
     "observation": "observed outcome result",
     "events": "successes",
     "mean": "average",
-    "steps": "",
-    "episode_length": "",
-    "budget": "",
-    "pair": "",
     "reward_min": "minreward rewardlow rmin low costmin mincost costlow",
     "reward_max": "maxreward rewardhigh rmax high costmax maxcost costhigh",
-}
+} | dict.fromkeys(
+    ("period", "pool", "draw", "seed", "withheld", "study", "steps", "episode_length", "budget", "pair"), ""
+)
 #: Words that mark a column's numbers as something to keep low, and words that may turn that round.
 _COST_WORDS = re.compile(
     r"\b(\w*costs?|cost(?:usd|eur|gbp)|loss(?:es)?|expenses?|expenditures?|penalty|penalties|spend(?:ing)?"
@@ -77,21 +69,30 @@ _SERIES_FIELDS = ("unit", "time")
 
 
 class Cells(NamedTuple):
-    """The columns that were found, by field, and the number by which the user knows each row.
+    """The columns that were found in a table.
 
-    `separator` is empty unless the source is text, and `unit` is the word for a row in messages. `file_order`
-    is there where equal lines were tallied in a column ``count``, and gives the row of each line. `titles`
-    gives the user's title of each field's column, and `typed` a data frame's own columns.
+    Attributes
+    ----------
+    positions, columns
+        By field, its column's place in the `header`, and its cells.
+    lines, unit
+        The number by which the user knows each row, and the word for it in messages.
+    separator
+        Empty unless the source is text.
+    file_order
+        Where equal lines were tallied in a column ``count``: the row of each line.
+    typed
+        A data frame's own columns.
     """
 
     name: str
     header: Sequence[str]
+    positions: Mapping[str, int]
     columns: dict[str, pa.ChunkedArray]
     lines: range | Ints
     unit: str = "row"
     separator: str = ""
     file_order: Ints | None = None
-    titles: Mapping[str, str] = {}
     typed: Mapping[str, pd.Series] = {}
 
 
@@ -150,13 +151,22 @@ class Wanted:
     names: Mapping[str, str] = field(default_factory=dict)
     others: bool = False
     lenient: bool = False
-    #: Whether to keep a first column without a title, which is how pandas and R write the rows' names.
-    row_names: bool = False
     tally: bool = False
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.names if name not in _USUAL_NAMES]:
             raise InputError(f"--column {unknown[0]}=...: the fields are {', '.join(_USUAL_NAMES)}")
+
+    @functools.cached_property
+    def _keys(self) -> set[str]:
+        """The names of all that is sought. Most rows have none, and so need no closer look."""
+        fields = (*self.required, *self.optional)
+        usual = (name for each in fields for name in _USUAL_NAMES.get(each, "").split())
+        return {
+            "cost",
+            *usual,
+            *(_key(name.removeprefix(_TITLED)) for name in (*fields, *self.names.values())),
+        }
 
     def _candidates(self, header: Sequence[str]) -> dict[str, list[int]]:
         """For each field, the columns that bear the user's name for it, else its own, else a usual one."""
@@ -195,15 +205,8 @@ class Wanted:
 
     def score(self, header: Sequence[str]) -> tuple[int, int, bool]:
         """How well a row serves as the header: its required fields, all its fields, and any width at all."""
-        found = self._candidates(header)
+        found = {} if self._keys.isdisjoint(map(_key, header)) else self._candidates(header)
         return sum(name in found for name in self.required), len(found), sum(map(bool, header)) > 1
-
-    def unread(self, header: Sequence[str]) -> list[str]:
-        """The titles in `header` that belong to no field."""
-        read = {position for positions in self._candidates(header).values() for position in positions}
-        return [
-            title.strip() for position, title in enumerate(header) if title.strip() and position not in read
-        ]
 
     def best_row(self, rows: Sequence[Sequence[str]]) -> int:
         """The first of `rows` that serves best as the header."""
@@ -235,9 +238,8 @@ class Wanted:
                 )
         located = {name: positions[0] for name, positions in found.items()}
         for position, title in enumerate(header if self.others else ()):
-            is_other = (
-                title.strip() or (self.row_names and position == 0)
-            ) and position not in located.values()
+            is_named = title.strip() or (position == 0 and not (self.required or self.optional))
+            is_other = is_named and position not in located.values()
             if is_other and located.setdefault(title.strip(), position) != position:
                 raise InputError(f"{source} has two columns named {title.strip()!r}")
         return located

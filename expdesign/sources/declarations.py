@@ -1,8 +1,9 @@
 """Applying what the user declares: the start, the ranges, what is known, and the actions and ends."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from expdesign.sources.labels import find, some, spell
 from expdesign.sources.pairs import names_a_file, read_actions, terminal_labels, with_limits
 from expdesign.sources.rewards import common_sense, sense_of
 from expdesign.sources.table import InputTable, read_table
-from expdesign.support.arrays import Floats, Ints
+from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError
 from expdesign.support.options import SourceOptions, combine, listed
 
@@ -35,11 +36,8 @@ def declare(loaded: _Loaded, options: SourceOptions) -> _Loaded:
     for option, kind in _ONLY_FOR.items():
         if getattr(options, option) is not None:
             raise InputError(f"--{option} applies only to {kind}, and {loaded.problem.name} is none")
-    given = {
-        name: getattr(options, name)
-        for name in ("discount", "reward_range", "return_range", "episode_length")
-    }
-    changes = {name: value for name, value in given.items() if value is not None}
+    names = ("discount", "reward_range", "return_range", "episode_length")
+    changes = {name: value for name in names if (value := getattr(options, name)) is not None}
     if options.periods is not None:
         changes["periods"] = options.horizon
     if options.costs not in (None, loaded.problem.minimize):
@@ -49,7 +47,7 @@ def declare(loaded: _Loaded, options: SourceOptions) -> _Loaded:
     if options.start is not None:
         changes["start"] = _start(options.start, loaded.problem)
     if options.known is not None:
-        changes["knowledge"] = read_knowledge(options, loaded.problem)
+        changes["knowledge"] = _read_knowledge(options, loaded.problem)
     declared: Any = loaded.replace(**changes) if changes else loaded
     return declared.assuming_markov() if options.assume_markov and isinstance(loaded, Counts) else declared
 
@@ -80,23 +78,28 @@ def _narrowed(mdp: MDP, options: SourceOptions) -> MDP:
     return MDP(problem, shared_outcomes(problem, by_row), behavior)
 
 
+def absorbing_states(problem: Problem, outcomes: Outcomes) -> Bools:
+    """The states in which all `outcomes`, given by row of the link, stay there at no reward."""
+    owner, sizes = np.resize(problem.pair_state, len(outcomes.offsets) - 1), np.diff(outcomes.offsets)
+    moves, only = sizes > 1, outcomes.offsets[:-1][sizes == 1]
+    moves[sizes == 1] = (outcomes.next_state[only] != owner[sizes == 1]) | (outcomes.reward[only] != 0)
+    return np.bincount(owner, moves, problem.n_states) == 0
+
+
 def _absorbing(mdp: MDP, start: Any) -> list[Label]:
-    """The states in which every action stays at no reward, less those in which `start` begins."""
+    """The absorbing states of a model, less those in which `start` begins."""
     problem, link = mdp.problem, mdp.problem.link
-    outcomes = mdp.outcomes.take(link.index.ravel()) if link.pooled else mdp.outcomes
-    owner = problem.pair_state[outcomes.pairs() % problem.n_pairs]
-    moves = (outcomes.next_state != owner) | (outcomes.reward != 0)
-    absorbing = np.bincount(owner, moves, problem.n_states) == 0
+    absorbing = absorbing_states(
+        problem, mdp.outcomes.take(link.index.ravel()) if link.pooled else mdp.outcomes
+    )
     if absorbing.any() and start is not None and not (isinstance(start, str) and start == "uniform"):
         absorbing &= problem.replace(start=_start(start, problem)).origin == 0
-    return [] if absorbing.all() else [problem.states[state] for state in np.flatnonzero(absorbing).tolist()]
+    return [] if absorbing.all() else list(itertools.compress(problem.states, absorbing))
 
 
 def declare_simulator(simulator: Simulator, options: SourceOptions) -> Simulator:
     """Like `declare`, after narrowing the simulator to the actions and terminal states of `options`."""
-    return declare(
-        dataclasses.replace(simulator, problem=narrow(simulator.problem, options).problem), options
-    )
+    return declare(dataclasses.replace(simulator, problem=narrow(simulator.problem, options)[0]), options)
 
 
 def _check_returns(mdp: MDP) -> None:
@@ -123,12 +126,12 @@ def _start(start: Any, problem: Problem) -> Any:
     if not isinstance(start, pd.DataFrame) and problem.find_states([start])[0] >= 0:
         return start
     if isinstance(start, pd.DataFrame) or names_a_file(start):
-        return read_start(start, problem)
+        return _read_start(start, problem)
     found = find([spell(start)], problem.states, respelled=True)[0]  # 0 is the state 0.000, if only one fits.
     return start if found < 0 else {problem.states[found]: 1.0}
 
 
-def read_start(source: Any, problem: Problem) -> Floats:
+def _read_start(source: Any, problem: Problem) -> Floats:
     """Read a table ``state, probability``, or ``state, count``, or one of equally likely states."""
     table = read_table(source, ["state"], ["probability", "count"], others=True)
     if table.others and not (table.has("probability") or table.has("count")):
@@ -144,7 +147,7 @@ def read_start(source: Any, problem: Problem) -> Floats:
     )
 
 
-def read_knowledge(options: SourceOptions, problem: Problem) -> Knowledge:
+def _read_knowledge(options: SourceOptions, problem: Problem) -> Knowledge:
     """Read the tables of ``--known``: ``state, action`` and more. Pairs that are not named stay unknown.
 
     - ``reward``, or ``reward_min, reward_max``: what each single reward of the pair can be.
@@ -195,18 +198,11 @@ def _declared(table: InputTable, problem: Problem) -> dict[str, pd.DataFrame]:
     return declared
 
 
-class Narrowed(NamedTuple):
-    """A problem with fewer pairs, the old position of each, and the new position of each old next state."""
-
-    problem: Problem
-    pairs: Ints
-    next_state: Ints
-
-
-def narrow(problem: Problem, options: SourceOptions) -> Narrowed:
+def narrow(problem: Problem, options: SourceOptions) -> tuple[Problem, Ints, Ints]:
     """End episodes at the terminal states of `options`, and keep only the actions that they allow.
 
-    A state that the table of actions does not name keeps all its actions.
+    A state that the table of actions does not name keeps all its actions. With the problem come the old
+    position of each of its pairs, and the new position of each old next state.
     """
     labels = terminal_labels(options.terminal, [*problem.states, *problem.terminals])
     found = find(labels, [*problem.states, *problem.terminals])
@@ -225,17 +221,17 @@ def narrow(problem: Problem, options: SourceOptions) -> Narrowed:
         kept &= ~barred
     position = np.append(np.where(ends, (~ends).sum(), np.cumsum(~ends) - 1), (~ends).sum())
     pairs = np.flatnonzero(kept)
-    return Narrowed(problem if kept.all() else _subset(problem, pairs, position), pairs, position)
+    return problem if kept.all() else _subset(problem, pairs, position), pairs, position
 
 
 def _subset(problem: Problem, pairs: Ints, position: Ints) -> Problem:
     stays = position[:-1] < position[-1]
-    ended = [label for label, stay in zip(problem.states, stays, strict=True) if not stay]
+    ended = list(itertools.compress(problem.states, ~stays))
     start = None if problem.start is None or not problem.start[stays].any() else problem.start[stays]
     notes = [f"Episodes end on arrival in {some(ended)} (--terminal)."] if ended else []
     pools = problem.link.pools
     return problem.replace(
-        states=[label for label, stay in zip(problem.states, stays, strict=True) if stay],
+        states=list(itertools.compress(problem.states, stays)),
         pair_state=position[problem.pair_state[pairs]],
         pair_action=problem.pair_action[pairs],
         start=None if start is None else start / start.sum(),

@@ -28,12 +28,6 @@ _NOT_READ = (".xls", ".xlsb", ".ods", ".numbers", ".pkl", ".pickle", ".rds", ".r
 
 def read_cells(source: TableSource, wanted: Wanted) -> Cells:
     """Read `source` in the format that its type or its suffix gives: by default, text."""
-    cells = _read_cells(source, wanted)
-    located = wanted.locate(cells.header, cells.name)
-    return cells._replace(titles={field: cells.header[k].strip() for field, k in located.items()})
-
-
-def _read_cells(source: TableSource, wanted: Wanted) -> Cells:
     if (steps := steps_frame(source)) is not None:
         return _from_frame(steps, wanted, "the episodes")
     if isinstance(source, pa.Table):
@@ -102,7 +96,7 @@ def _excel(path: Path, wanted: Wanted) -> Cells:
         field: pa.chunked_array([[line[k] if k < len(line) else "" for line in lines]], pa.string())
         for field, k in located.items()
     }
-    return Cells(str(path), header, columns, range(above + 2, above + 2 + len(lines)))
+    return Cells(str(path), header, located, columns, range(above + 2, above + 2 + len(lines)))
 
 
 def _sheet_texts(
@@ -127,33 +121,29 @@ def _sheet_texts(
 def _awaits_calculation(workbook: bytes) -> bool:
     """Whether a workbook's writer left its formulas to the reader. XlsxWriter then saves them as 0."""
     with zipfile.ZipFile(io.BytesIO(workbook)) as archive:
-        return "xl/workbook.xml" in archive.namelist() and b'fullCalcOnLoad="1"' in archive.read(
-            "xl/workbook.xml"
-        )
+        part = "xl/workbook.xml"
+        return part in archive.namelist() and b'fullCalcOnLoad="1"' in archive.read(part)
 
 
 def _parquet(path: Path, wanted: Wanted) -> Cells:
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as file:
-        refuse_above(file.metadata.num_rows, MAX_ROWS, f"rows in {path}")
         return _from_arrow(file.schema_arrow, file.metadata.num_rows, file.read, wanted, str(path))
 
 
 def _arrow(path: Path, wanted: Wanted) -> Cells:
-    with path.open(
-        "rb"
-    ) as file:  # Arrow's format for files begins with its name, and that for streams does not.
-        is_file_format = file.read(6) == b"ARROW1"
     with pa.OSFile(str(path)) as file:
-        table = (pa.ipc.open_file if is_file_format else pa.ipc.open_stream)(file).read_all()
-    refuse_above(table.num_rows, MAX_ROWS, f"rows in {path}")
+        is_stream = file.read(6) != b"ARROW1"  # Only the format for files begins with its name.
+        file.seek(0)
+        table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()
     return _from_arrow(table.schema, table.num_rows, table.select, wanted, str(path))
 
 
 def _from_arrow(
     schema: pa.Schema, size: int, read: Callable[[list[str]], pa.Table], wanted: Wanted, name: str
 ) -> Cells:
+    refuse_above(size, MAX_ROWS, f"rows in {name}")
     # pandas saves an index of evenly spaced whole numbers as a note in the schema, with no column.
     indices = {
         index["name"]: pa.chunked_array([index["start"] + index["step"] * np.arange(size)])
@@ -161,12 +151,13 @@ def _from_arrow(
         if isinstance(index, dict) and index["name"] not in (None, *schema.names)
     }
     header = [*map(str, indices), *schema.names]
-    titles = {field: header[position] for field, position in wanted.locate(header, name).items()}
+    located = wanted.locate(header, name)
+    titles = {field: header[position] for field, position in located.items()}
     table = read([title for title in dict.fromkeys(titles.values()) if title not in indices])
     columns = {
         field: indices[title] if title in indices else _plain(table[title]) for field, title in titles.items()
     }
-    return Cells(name, header, columns, range(1, size + 1))
+    return Cells(name, header, located, columns, range(1, size + 1))
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -185,9 +176,10 @@ def _from_frame(source: pd.DataFrame | Mapping[str, Any], wanted: Wanted, name: 
     if any(level is not None and level not in frame.columns for level in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     header = [str(title) for title in frame.columns]
-    typed = {field: frame.iloc[:, k] for field, k in wanted.locate(header, name).items()}
+    located = wanted.locate(header, name)
+    typed = {field: frame.iloc[:, k] for field, k in located.items()}
     columns = {field: _from_series(column) for field, column in typed.items()}
-    return Cells(name, header, columns, range(1, len(frame) + 1), typed=typed)
+    return Cells(name, header, located, columns, range(1, len(frame) + 1), typed=typed)
 
 
 def _from_series(column: pd.Series) -> pa.ChunkedArray:

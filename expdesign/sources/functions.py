@@ -24,18 +24,14 @@ def from_function(
 ) -> Simulator:
     """Make a simulator of ``step(state, action, rng) -> (next_state, reward, terminated)``.
 
-    `step` may be given as ``"file.py:function"``. `fields` are those of `SourceOptions`, of which ``actions``
-    must list the pairs. With ``batch_size``, the function takes and returns arrays. If it has a
-    parameter ``period``, it gets the period, from 0, and each period has samples of its own.
+    If it has a parameter ``period``, it gets the period, from 0, and each period has samples of its own.
 
     Parameters
     ----------
     step
-        The function, or its place.
-    options
-        See `SourceOptions`.
-    **fields
-        Fields of `SourceOptions`, as keywords.
+        The function, or ``"file.py:function"``. With ``batch_size``, it takes and returns arrays.
+    options, **fields
+        See `SourceOptions`, whose fields can be given as keywords. ``actions`` must list the pairs.
 
     Returns
     -------

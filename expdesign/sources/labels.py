@@ -72,17 +72,22 @@ class Labels(NamedTuple):
         return find(self.names, known, respelled=respelled)[self.codes]
 
 
-def joint_codes(first: Labels, *others: Labels) -> Ints:
-    """Numbers that are equal for the rows that agree in all these columns."""
-    keys = first.codes.astype(np.int64)
-    size = len(first.names)
-    for labels in others:
-        if size * len(labels.names) >= 2**62:
-            keys, size = pd.factorize(keys)[0], len(keys)
-        size *= len(labels.names)
-        keys *= len(labels.names)
-        keys += labels.codes
-    return keys
+def group_numbers(first: Ints, *others: Ints) -> Ints:
+    """Numbers from 0, as they first appear, for the rows that agree in all these columns of codes."""
+    keys = first.astype(np.int64)
+    for codes in others:
+        size = int(codes.max(initial=0)) + 1
+        if int(keys.max(initial=0)) * size >= 2**62:
+            keys = pd.factorize(keys)[0]
+        keys *= size
+        keys += codes
+    return pd.factorize(keys)[0]
+
+
+def first_rows(groups: Ints) -> Ints:
+    """The first row of each group, where groups are numbered as they appear."""
+    highest = np.maximum.accumulate(groups)
+    return np.searchsorted(highest, np.arange(highest[-1] + 1 if len(groups) else 0, dtype=groups.dtype))
 
 
 def spell(value: Any) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from expdesign.collection import Simulator, is_store, read_store
 from expdesign.model import MDP, Counts, Problem
-from expdesign.sources.arrays import from_named_arrays, named_arrays
+from expdesign.sources.adapters import from_named_arrays, from_objects, named_arrays
 from expdesign.sources.builtin import BUILT_IN, built_in, icu_sepsis
 from expdesign.sources.columns import AmbiguousColumnError, MissingColumnError, missing_column, title_suggests
 from expdesign.sources.declarations import declare, declare_model, declare_simulator
@@ -21,7 +21,7 @@ from expdesign.sources.functions import from_function
 from expdesign.sources.logs import read_log
 from expdesign.sources.logs.readings import states_of
 from expdesign.sources.logs.series import FLAG_FIELDS, SERIES_FIELDS
-from expdesign.sources.logs.steps import LogSource, is_model, read_log_table
+from expdesign.sources.logs.steps import LOG_FIELDS, LogSource, is_model, read_log_table
 from expdesign.sources.matrices import read_matrix, read_prism
 from expdesign.sources.models import MODEL_FIELDS, model_of
 from expdesign.sources.pairs import is_list_of_actions
@@ -71,16 +71,14 @@ def read_model(source: TableSource, options: SourceOptions | None = None, **fiel
 
     The names ``idstatefrom, idaction, idstateto`` serve too. Rows that repeat add up, and a next state that
     is empty or has no rows of its own ends the episode. A row with an empty period holds in all of them.
-    `fields` are those of `SourceOptions`; with ``parameters``, cells may be formulas.
+    With ``parameters``, cells may be formulas.
 
     Parameters
     ----------
     source
         A file or a data frame.
-    options
-        See `SourceOptions`.
-    **fields
-        Fields of `SourceOptions`, as keywords.
+    options, **fields
+        See `SourceOptions`, whose fields can be given as keywords.
 
     Returns
     -------
@@ -88,10 +86,8 @@ def read_model(source: TableSource, options: SourceOptions | None = None, **fiel
         The model, checked.
     """
     options = combine(options, fields)
-    if options.parameters is not None:
-        return formula_model(source, options)
     table = read_table(source, ["state", "action"], MODEL_FIELDS, names=options.columns)
-    return model_of(table, options, source)
+    return model_of(table, options) if options.parameters is None else formula_model(table, options)
 
 
 def from_episodes(
@@ -181,17 +177,14 @@ def source_files(source: Any) -> list[Path]:
 def _load(source: Any, options: SourceOptions) -> Loaded | list[Any]:
     """What `source` is. Logs come as a list, still to be counted, and a table of actions as an empty one."""
     if options.parameters is not None:
-        is_path = isinstance(source, str | os.PathLike) and not (
-            _is_built_in(source) or _is_function(source) or _is_environment(source)
-        )
-        if not (is_path or isinstance(source, pd.DataFrame | Mapping)):
+        if not (_is_path(source) or isinstance(source, pd.DataFrame | Mapping)):
             raise InputError(
                 "--parameters applies only to a model in a table (in Python, see from_parameters)"
             )
-        if is_path and _existing(source).is_file() and is_store(source):
+        if _is_path(source) and _existing(source).is_file() and is_store(source):
             raise InputError(f"{source} has its own model and parameters. To use others, give it as --data")
         _refuse_stray(source, options)
-        return formula_model(source, options)
+        return read_model(source, options)
     if isinstance(source, list | tuple) and named_arrays(source) is None:
         if not source:
             raise InputError("no source was given")
@@ -214,10 +207,6 @@ def _load_file(source: str | os.PathLike[str], options: SourceOptions) -> Loaded
     if path.is_file() and is_store(path):
         return _load(read_store(path), options)
     return _load_table(source, options)
-
-
-def _load_arrays(source: Any, options: SourceOptions) -> MDP:
-    return from_named_arrays(named_arrays(source) or {}, options, "arrays")
 
 
 def _load_table(source: Any, options: SourceOptions) -> MDP | list[Any]:
@@ -244,7 +233,8 @@ def _load_table(source: Any, options: SourceOptions) -> MDP | list[Any]:
         return [table]
     if options.bins:
         raise InputError(f"--bins applies only to a log, and {table.name} is a model")
-    return model_of(states_of([table], options, ()).of(table), options, source)
+    table = table.without_fields(*(field for field in LOG_FIELDS if field not in MODEL_FIELDS))
+    return model_of(states_of([table], options, ()).of(table), options)
 
 
 def _is_same(source: Any, other: Any) -> bool:
@@ -263,12 +253,16 @@ def _is_function(source: Any) -> bool:
     return _FUNCTION.fullmatch(source) is not None if isinstance(source, str) else callable(source)
 
 
+def _is_path(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike) or str(source).startswith("minari:"):
+        return False
+    return not (_is_built_in(source) or _is_function(source) or _is_environment(source))
+
+
 def _refuse_stray(source: Any, options: SourceOptions) -> None:
     """Raise at an option that says how to build or call a source of another kind."""
-    if (
-        options.env_options
-        and options.parameters is None
-        and not (_is_built_in(source) or _is_environment(source))
+    if options.env_options and not (
+        _is_built_in(source) or _is_environment(source) or options.parameters is not None
     ):
         raise InputError("--env-option applies only to built-in problems and to gym:ID")
     if isinstance(source, Simulator):
@@ -311,9 +305,6 @@ KINDS: list[tuple[Callable[[Any], bool], Callable[[Any, SourceOptions], Loaded |
     (lambda source: isinstance(source, Simulator), declare_simulator),
     (lambda source: isinstance(source, Counts), _load_counts),
     (_is_function, from_function),
-    (lambda source: named_arrays(source) is not None, _load_arrays),
-    (
-        lambda source: isinstance(source, str | os.PathLike) and not str(source).startswith("minari:"),
-        _load_file,
-    ),
+    (lambda source: named_arrays(source) is not None, from_objects),
+    (_is_path, _load_file),
 ]

@@ -12,11 +12,10 @@ import pyarrow as pa
 from expdesign.model import MDP
 from expdesign.sources.arrays import ONLY_ACTION
 from expdesign.sources.columns import Wanted
-from expdesign.sources.formats import read_cells
 from expdesign.sources.labels import beyond, find, some
 from expdesign.sources.models import MODEL_FIELDS, model_of
 from expdesign.sources.pairs import read_labels
-from expdesign.sources.table import InputTable, read_table, table_of
+from expdesign.sources.table import InputTable, read_table
 from expdesign.support.errors import InputError
 from expdesign.support.files import is_file
 from expdesign.support.limits import MAX_FILE_BYTES, refuse_above
@@ -31,9 +30,8 @@ def read_matrix(source: TableSource, options: SourceOptions) -> MDP | None:
 
     The states are in the first column, or in one named so. ``action`` and ``reward`` are optional.
     """
-    cells = read_cells(source, Wanted([], others=True, row_names=True))
-    table, titles = table_of(cells, list(cells.columns)), list(cells.columns)
-    if len(titles) < 2 or len(table) == 0:
+    table = read_table(source, [], others=True, empty=True)
+    if len(titles := table.others) < 2 or len(table) == 0:
         return None
     own = (options.columns or {}).get("state", "state").casefold()
     first = next((title for title in titles if title.casefold() == own), titles[0])
@@ -43,10 +41,8 @@ def read_matrix(source: TableSource, options: SourceOptions) -> MDP | None:
         return None
     rest = [title for title, target in targets.items() if target is None]
     names = {field: own for field, own in (options.columns or {}).items() if field != "state"}
-    fields = {
-        field: rest[k]
-        for field, k in Wanted([], ["action", "reward"], names).locate(rest, table.name).items()
-    }
+    located = Wanted([], ["action", "reward"], names).locate(rest, table.name)
+    fields = {"state": first} | {field: rest[k] for field, k in located.items()}
     # Of the other columns, those with numbers are ends, which need no row, and those with text are remarks.
     ends = {
         title: _bare(title) for title in rest if title not in fields.values() and _has_numbers(table, title)
@@ -65,7 +61,7 @@ def read_matrix(source: TableSource, options: SourceOptions) -> MDP | None:
         "probability": pa.array(chances[row, column]),
         "action": pa.repeat(ONLY_ACTION, len(row)),
     }
-    return model_of(table.take(row).with_fields({"state": first, **fields}, outcomes), options)
+    return model_of(table.take(row, *fields.values()).reshaped(fields, outcomes), options)
 
 
 def _bare(title: str) -> str:
@@ -115,9 +111,7 @@ def read_prism(path: Path, options: SourceOptions) -> MDP:
         changes["terminal"] = [state for name in named for state in labels.get(name, [name])]
     if options.start is None and labels.get("init"):
         changes["start"] = dict.fromkeys(labels["init"], 1 / len(labels["init"]))
-    table = read_table(
-        rows.drop(columns=["choice", "name"], errors="ignore"), ["state", "action"], MODEL_FIELDS
-    )
+    table = read_table(rows.filter(["state", "action", *MODEL_FIELDS]), ["state", "action"], MODEL_FIELDS)
     return model_of(table.named(str(path)), combine(options, changes))
 
 

@@ -1,6 +1,5 @@
 """Model files: one row for each outcome, with its probability."""
 
-import contextlib
 import re
 import shlex
 
@@ -8,32 +7,32 @@ import numpy as np
 
 from expdesign.model import MDP, Problem
 from expdesign.model.outcomes import SUM_TOLERANCE
-from expdesign.sources.columns import Wanted
 from expdesign.sources.declarations import declare_model
 from expdesign.sources.labels import beyond, in_order, some, spell
 from expdesign.sources.pairs import problem_of_tables, typed_labels
 from expdesign.sources.periods import by_period, model_by_period, period_count, periods_of, rows_by_period
 from expdesign.sources.rewards import rewards_of
-from expdesign.sources.table import InputTable, read_table
+from expdesign.sources.table import InputTable
 from expdesign.support.arrays import Bools, Ints
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_PERIODS
-from expdesign.support.options import SourceOptions, TableSource, combine
+from expdesign.support.options import SourceOptions, combine
 
-MODEL_FIELDS = ("next_state", "probability", "reward", "terminated", "done", "model", "period")
+MODEL_FIELDS = ("next_state", "probability", "reward", "terminated", "done", "model", "period", "time")
+_FORMULA = re.compile(r"^C$|[a-z)] ?[-+*/]|[-+*/] ?[a-z(]")
 
 
-def model_of(table: InputTable, options: SourceOptions, source: TableSource | None = None) -> MDP:
-    """The model in a table that was read with `MODEL_FIELDS`. Its `source` is checked for unread flags."""
-    table, notes = one_model(table, options, source)
-    table, periods, count = _in_periods(table, options)
+def model_of(table: InputTable, options: SourceOptions) -> MDP:
+    """The model in a table that was read with `MODEL_FIELDS`."""
+    table, notes = one_model(table, options)
+    periods, count = listed_periods(table, options)
+    if count:
+        rows, periods = rows_by_period(periods, count)
+        table = table.take(rows)
     try:
         chances = table.numbers("probability")
     except InputError as error:
-        if any(
-            re.search(r"^C$|[a-z)] ?[-+*/]|[-+*/] ?[a-z(]", text)
-            for text in table.labels("probability").names
-        ):
+        if any(map(_FORMULA.search, table.labels("probability").names)):
             raise InputError(f"{error}. A model with formulas needs --parameters FILE") from None
         raise
     table.check(
@@ -89,56 +88,30 @@ def listed_periods(table: InputTable, options: SourceOptions) -> tuple[Ints, int
     if not (periods >= 0).any():
         return periods, 0
     listed = int(periods.max()) + 1
-    count = period_count(
-        max(listed, options.horizon or 0) if (periods < 0).any() else listed, options, table.name
-    )
-    return periods, count
+    if (periods < 0).any():
+        listed = max(listed, options.horizon or 0)
+    return periods, period_count(listed, options, table.name)
 
 
-def _in_periods(table: InputTable, options: SourceOptions) -> tuple[InputTable, Ints, int]:
-    """The table with a row for each period in which it holds, those periods, and their number or 0."""
-    periods, count = listed_periods(table, options)
-    if not count:
-        return table, periods, 0
-    rows, periods = rows_by_period(periods, count)
-    return table.take(rows), periods, count
+def marks_endings(table: InputTable, options: SourceOptions) -> bool:
+    """Whether a table has a column for its endings, or the user says that it has none."""
+    return table.has("terminated") or table.has("done") or "terminated" in (options.columns or {})
 
 
-def _unread_columns(table: InputTable, source: TableSource, options: SourceOptions) -> list[str]:
-    """A sentence on the columns that were passed over. Raises at one of flags, which may mark the endings."""
-    columns = options.columns or {}
-    wanted = Wanted(["state", "action"], [*MODEL_FIELDS, "time"], columns)
-    if not (titles := wanted.unread(table.header)):
-        return []
-    flags = []
-    if not (table.has("terminated") or table.has("done") or "terminated" in columns):
-        with contextlib.suppress(InputError):  # Columns that cannot be read hold no flags.
-            whole = read_table(source, wanted.required, wanted.optional, names=columns, others=True)
-            flags = list(filter(whole.holds_flags, whole.others))
-    if flags:
+def one_model(table: InputTable, options: SourceOptions) -> tuple[InputTable, list[str]]:
+    """The rows of the model that `options` name, and a sentence on any columns that were passed over."""
+    titles = table.unread()
+    if not marks_endings(table, options) and (flags := list(table.unread_flags(titles))):
         raise InputError(
             f"{table.name} has a column of flags, {flags[0]!r}, that is not read. If it marks the outcomes "
             f"that end an episode, give --column {shlex.quote(f'terminated={flags[0]}')}; "
             "if not, --column terminated="
         )
-    return [f"Columns of {table.name} that are not read: {some(titles)}."]
-
-
-def one_model(
-    table: InputTable, options: SourceOptions, source: TableSource | None
-) -> tuple[InputTable, list[str]]:
-    """The rows of the model that `options` name, and a sentence on any unread columns of its `source`."""
-    notes = [] if source is None else _unread_columns(table, source, options)
-    return _rows_of_model(table, options), notes
-
-
-def _rows_of_model(table: InputTable, options: SourceOptions) -> InputTable:
-    if not table.has("model") and options.model is None:
-        return table
+    notes = [f"Columns of {table.name} that are not read: {some(titles)}."] if titles else []
+    if options.model is None and len(table.entries("model")) < 2:
+        return table, notes
     models = table.labels("model")
-    if options.model is None and len(models.names) == 1:
-        return table
     if options.model is None or spell(options.model) not in models.names:
         names = in_order(models.names)
         raise InputError(f"{table.name} holds {len(names):,} models ({some(names)}): say which, with --model")
-    return table.take(models.among([spell(options.model)]))
+    return table.take(models.among([spell(options.model)])), notes

@@ -1,4 +1,4 @@
-"""The table of parameters, ``parameter, value, cost``, and tables of their observations."""
+"""The table of parameters, ``parameter, value, cost``."""
 
 import ast
 import graphlib
@@ -65,14 +65,7 @@ class Parameters(NamedTuple):
 def read_parameters(source: Any) -> Parameters:
     """Read ``parameter, value``, with an optional ``cost, min, max, study, setup_cost``.
 
-    Parameters
-    ----------
-    source
-        A file or a data frame, or a mapping from each name to its value or to (value, cost).
-
-    Returns
-    -------
-    Parameters
+    The `source` may also map each name to its value, or to (value, cost).
     """
     if isinstance(source, Mapping) and "parameter" not in source:
         rows = [
@@ -94,12 +87,8 @@ def read_parameters(source: Any) -> Parameters:
     table.require_distinct(pd.factorize(np.array(keys))[0], lambda row: f"the parameter {names[row]!r}")
     priors, definitions = _values(table, keys)
     is_uncertain = np.array([key in priors for key in keys])
-    prices = _prices(table, is_uncertain, names)
-    return Parameters(
-        {name: priors[key] for name, key in zip(names, keys, strict=True) if key in priors},
-        definitions,
-        *prices,
-    )
+    named = {name: priors[key] for name, key in zip(names, keys, strict=True) if key in priors}
+    return Parameters(named, definitions, *_prices(table, is_uncertain, names))
 
 
 def read_values(source: Any) -> Mapping[str, Any]:
@@ -136,13 +125,10 @@ def _numerals(table: InputTable, field: str) -> tuple[Floats, Bools]:
     return numbers, is_number
 
 
-def formula_column(table: InputTable, field: str, skipped: Bools | None = None) -> Column:
+def formula_column(table: InputTable, field: str, skipped: Bools | bool = False) -> Column:
     """A column of numbers and formulas, in which the `skipped` rows count as 0. A text is parsed once."""
     numbers, is_number = _numerals(table, field)
-    labels, rows = (
-        table.labels(field),
-        np.flatnonzero(~is_number if skipped is None else ~(is_number | skipped)),
-    )
+    labels, rows = table.labels(field), np.flatnonzero(~(is_number | skipped))
     positions, formulas = np.full(len(table), -1), []
     _, firsts, positions[rows] = np.unique(labels.codes[rows], return_index=True, return_inverse=True)
     for row in rows[firsts]:
@@ -167,12 +153,9 @@ def _values(table: InputTable, keys: list[str]) -> tuple[dict[str, Belief], dict
         with naming_cell(table, row, "value"):
             trees[key] = parse(texts[row])
     uses = {key: Formula(tree).names(rows) for key, tree in trees.items()}
+    graph = {key: sorted(used - {PERIOD}) for key, used in uses.items()}
     try:
-        order = list(
-            graphlib.TopologicalSorter(
-                {key: sorted(used - {PERIOD}) for key, used in uses.items()}
-            ).static_order()
-        )
+        order = list(graphlib.TopologicalSorter(graph).static_order())
     except graphlib.CycleError as error:
         cycle = error.args[1]
         raise InputError(
@@ -208,24 +191,19 @@ def _prices(
     study = pd.factorize(np.array(studies))[0]
     found = {}
     for field in ("cost", "min", "max", "setup_cost"):
-        given = (
-            ~table.labels(field, empty=True).is_empty() if table.has(field) else np.zeros(len(table), bool)
-        )
         values = np.full(len(table), math.nan)
+        given = ~table.labels(field, empty=True).is_empty() if table.has(field) else np.isfinite(values)
         if given.any():
             default = math.inf if field == "max" else None
             values[given] = table.take(given).numbers(field, default=default, whole=field in ("min", "max"))
             table.check(~(values <= 0 if field == "cost" else values < 0), field, "is not above 0")
-        table.require(
-            is_uncertain | ~given,
-            lambda row, field=field: (  # type: ignore[misc]
-                f"{names[row]!r} has a {field.replace('_', ' ')} but no prior, so there is nothing to learn "
-                "about it. Give it one, such as beta(mean=0.2, se=0.05)"
-            ),
-        )
+        if fixed := np.flatnonzero(given & ~is_uncertain).tolist():
+            raise InputError(
+                f"{table.place(fixed[0])}: {names[fixed[0]]!r} has a {field.replace('_', ' ')} but no prior, "
+                "so there is nothing to learn about it. Give it one, such as beta(mean=0.2, se=0.05)"
+            )
         found[field] = pd.Series(values).groupby(study).transform("first").to_numpy()
-        if given.any():
-            table.check(~given | (values == found[field]), field, "differs from that of the same study above")
+        table.check(~given | (values == found[field]), field, "differs from that of the same study above")
     costs, floors, caps, setups = (values[is_uncertain] for values in found.values())
     table.require(~(found["min"] > 0) | (found["cost"] > 0), "there is a min, but no cost of a sample")
     table.require(~(found["max"] < found["min"]), "the max is below the min")

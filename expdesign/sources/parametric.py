@@ -18,24 +18,23 @@ from expdesign.model.parameters.dynamics import Column, Dynamics, EventDynamics,
 from expdesign.model.parameters.formulas import Vector, identifier
 from expdesign.sources.declarations import declare, declare_model, narrow
 from expdesign.sources.functions import from_function
-from expdesign.sources.labels import some
-from expdesign.sources.models import MODEL_FIELDS, listed_periods, model_structure, one_model
+from expdesign.sources.labels import group_numbers, some
+from expdesign.sources.models import listed_periods, model_structure, one_model
 from expdesign.sources.parameters import Parameters, formula_column, read_parameters, read_values
 from expdesign.sources.priors import dirichlet
 from expdesign.sources.rewards import sense_of
-from expdesign.sources.table import InputTable, read_table
+from expdesign.sources.table import InputTable
 from expdesign.support.errors import InputError, describe_exception, number
 from expdesign.support.limits import MAX_EVENTS, MAX_FORMULA_CELLS, refuse_above
-from expdesign.support.options import SourceOptions, TableSource, combine
+from expdesign.support.options import SourceOptions, combine
 
 #: A new model is tried at draws from its priors, with about this many outcomes in all.
 _TRIED = 1e6
 
 
-def formula_model(source: TableSource, options: SourceOptions) -> MDP:
+def formula_model(table: InputTable, options: SourceOptions) -> MDP:
     """The model in a table whose probabilities and rewards are formulas of ``options.parameters``."""
-    table = read_table(source, ["state", "action"], MODEL_FIELDS, names=options.columns)
-    (table, notes), parameters = one_model(table, options, source), read_parameters(options.parameters)
+    (table, notes), parameters = one_model(table, options), read_parameters(options.parameters)
     is_rest = table.labels("probability").among(["C", *(["c"] * ("c" not in parameters.names))])
     chances, rewards = formula_column(table, "probability", is_rest), formula_column(table, "reward")
     problem, pairs, next_states = model_structure(table, np.zeros(len(table), np.bool_), notes)
@@ -69,10 +68,8 @@ def _taken(column: Column, rows: np.ndarray) -> Column:
 
 def _require_one_rest(rows: InputTable, pairs: np.ndarray, periods: np.ndarray) -> None:
     """A row without a period holds in all, so no other row of its pair may be ``C`` beside it."""
-    keys = np.where(np.isin(pairs, pairs[periods < 0]), 0, periods).astype(np.int64) * (
-        pairs.max(initial=0) + 1
-    )
-    rows.require_distinct(keys + pairs, lambda row: f"C, the rest of 1, for {rows.describe(row)}")
+    keys = group_numbers(pairs, np.where(np.isin(pairs, pairs[periods < 0]), 0, periods))
+    rows.require_distinct(keys, lambda row: f"C, the rest of 1, for {rows.describe(row)}")
 
 
 def _linked(problem: Problem, parameters: Parameters, dynamics: Dynamics, options: SourceOptions) -> MDP:
@@ -176,12 +173,9 @@ def from_events(
                 is_pair = isinstance(returned, tuple | list) and len(returned) == 2
                 outcomes.append(simulator.checked((*returned, False) if is_pair else returned))
             except Exception as error:
-                fault = (
-                    str(error) if isinstance(error, BadReturnError) else f"raised {describe_exception(error)}"
-                )
-                raise InputError(
-                    f"{problem.name} at {problem.describe(pair)}, event {event!r}, {fault}"
-                ) from error
+                fault = error if isinstance(error, BadReturnError) else f"raised {describe_exception(error)}"
+                place = f"{problem.name} at {problem.describe(pair)}, event {event!r}"
+                raise InputError(f"{place}, {fault}") from error
     next_state, reward = (np.reshape(column, (problem.n_pairs, -1)) for column in zip(*outcomes, strict=True))
     prices = np.array([number(cost, "the cost of an event")]), np.zeros(1), np.full(1, np.inf)
     parameters = Parameters({name: belief}, {}, *prices, (name,), np.zeros(1))
@@ -231,19 +225,11 @@ def from_parameters(
     first = dynamics.models(means, 1)[0]
     if not read.priors:
         return with_source_of_samples(declare_model(first, options), options)
-    plain = Units.of(
-        Link.separate(first.problem.n_pairs, first.problem.periods if first.problem.link.by_period else None)
-    )
-    problem = first.problem.replace(
-        units=plain,
-        knowledge=None,
-        reward_range=None,
-        return_range=None,
-        name=getattr(build, "__name__", "model"),
-    )
-    return with_source_of_samples(
-        _linked(problem, read, dataclasses.replace(dynamics, first=first), options), options
-    )
+    own, name = first.problem, getattr(build, "__name__", "model")
+    plain = Units.of(Link.separate(own.n_pairs, own.periods if own.link.by_period else None))
+    problem = own.replace(units=plain, knowledge=None, reward_range=None, return_range=None, name=name)
+    model = _linked(problem, read, dataclasses.replace(dynamics, first=first), options)
+    return with_source_of_samples(model, options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,15 +289,10 @@ class _FunctionDynamics(Dynamics):
             for model in self.models(values, n)
             for t in range(periods or 1)
         ]
-        draw, period = np.divmod(
-            np.repeat(np.arange(len(stages)), [len(each.weight) for each in stages]), periods or 1
-        )
-        pair, state, reward, weight = (
-            np.concatenate(column)
-            for column in zip(*((each.pairs(), *each[1:]) for each in stages), strict=True)
-        )
-        # Several models share a row for each next state, with its mean reward. One model keeps all its
-        # rewards.
+        parts = [(np.full(len(each.weight), k), each.pairs(), *each[1:]) for k, each in enumerate(stages)]
+        stage, pair, state, reward, weight = map(np.concatenate, zip(*parts, strict=True))
+        draw, period = np.divmod(stage, periods or 1)
+        # Several models share a row for each next state, with its mean reward. One keeps all its rewards.
         kinds = np.unique(reward, return_inverse=True)[1] if n == 1 else np.zeros_like(pair)
         keys, row = np.unique(np.column_stack([pair, state, kinds]), axis=0, return_inverse=True)
         chances, earned = np.zeros((2, periods or 1, len(keys), n))

@@ -43,10 +43,6 @@ def prior(text: str | ast.expr, constants: Mapping[str, Any] | None = None) -> B
         logarithm, for a lognormal), and ``n=`` says the same as the number of observations behind the prior.
     constants
         Fixed parameters, which the arguments may use.
-
-    Returns
-    -------
-    Belief
     """
     call: Any = parse(text) if isinstance(text, str) else text
     if not is_prior(call):
@@ -124,12 +120,8 @@ def _size_of_share(mean: float, se: float) -> float:
 
 def _dirichlet(listed: list[Any], named: list[tuple[str, Any]]) -> Dirichlet:
     keywords, size = dict(named), None
-    if (
-        isinstance(keywords.get("mean"), Vector)
-        and not listed
-        and len(named) == 2
-        and {"n", "se"} & {*keywords}
-    ):
+    has_size = len(named) == 2 and ("n" in keywords or "se" in keywords)
+    if isinstance(keywords.get("mean"), Vector) and not listed and has_size:
         listed, named = [keywords["mean"]], []
         size = keywords.get("n")
         if size is None:

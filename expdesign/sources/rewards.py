@@ -8,7 +8,7 @@ import pandas as pd
 
 from expdesign.model import Problem
 from expdesign.sources.columns import title_suggests
-from expdesign.sources.labels import in_order
+from expdesign.sources.labels import group_numbers, in_order
 from expdesign.sources.table import InputTable, read_table
 from expdesign.support.arrays import Floats
 from expdesign.support.errors import InputError
@@ -33,12 +33,8 @@ def sense_of(table: InputTable, options: SourceOptions, field: str = "reward") -
     title, columns = table.title(field), options.columns or {}
     if options.costs is not None:
         unread = [each.strip() for each in table.header if title_suggests(each) == "cost"]
-        if (
-            options.costs
-            and title_suggests(title) == "reward"
-            and unread
-            and not columns.keys() & {"reward", "cost"}
-        ):
+        is_chosen = "reward" in columns or "cost" in columns
+        if options.costs and title_suggests(title) == "reward" and unread and not is_chosen:
             raise InputError(
                 f"{table.name} has the columns {title!r} and {unread[0]!r}: "
                 "say which to minimise, with --column cost=NAME"
@@ -87,14 +83,12 @@ def rewards_of(table: InputTable, options: SourceOptions) -> tuple[Floats, Sense
     if table.has("reward") and not is_price:
         return table.numbers("reward"), sense_of(table, options)
     fields = list(filter(second.has, _JOIN_FIELDS))
-    ours, theirs = np.zeros(len(table), np.int64), np.zeros(len(second), np.int64)
+    columns = [np.zeros(len(table) + len(second), np.int64)]
     for field in fields:
         known = in_order(second.labels(field, empty=True).names)
-        found = [
-            each.labels(field, empty=True).positions(known, respelled=True) + 1 for each in (table, second)
-        ]
-        keys = pd.factorize(np.append(ours, theirs) * (len(known) + 1) + np.concatenate(found))[0]
-        ours, theirs = keys[: len(table)], keys[len(table) :]
+        found = (each.labels(field, empty=True).positions(known, respelled=True) for each in (table, second))
+        columns.append(np.concatenate(list(found)) + 1)
+    ours, theirs = np.split(group_numbers(*columns), [len(table)])
 
     def describe(source: InputTable, row: int) -> str:
         cells = (

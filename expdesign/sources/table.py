@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from expdesign.model import Label, Problem
-from expdesign.sources.columns import Cells, Wanted, missing_column
+from expdesign.sources.columns import Cells, Wanted, missing_column, titled
 from expdesign.sources.formats import read_cells
-from expdesign.sources.labels import MISSING, Labels, as_label, joint_codes, spell
+from expdesign.sources.labels import MISSING, Labels, as_label, group_numbers, spell
 from expdesign.sources.text import read_numbers
 from expdesign.support.arrays import Bools, Floats, Ints, by_halves, on_threads
 from expdesign.support.errors import InputError
@@ -32,14 +33,16 @@ _CLEAN = r"^([\w(-](.*[\w)])?)?$"
 class InputTable:
     """The rows of a table that are not empty. Columns go by the name of their field."""
 
-    def __init__(self, cells: Cells, others: Sequence[str] = ()) -> None:
-        self._cells = cells
-        self._labels: dict[str, Labels] = {}
-        self.name, self.header = cells.name, cells.header
+    def __init__(
+        self, cells: Cells, others: Sequence[str] = (), read_more: Callable[[list[str]], Cells] | None = None
+    ) -> None:
+        self._cells, self._read_more, self._labels = cells, read_more, dict[str, Labels]()
+        self.name, self.header, self.file_order = cells.name, cells.header, cells.file_order
         #: The titles of the columns that are no field, where those were asked for.
         self.others = list(others)
-        #: Where equal lines were tallied in a column ``count``: the row of each line of the file.
-        self.file_order = cells.file_order
+
+    def _with(self, **changes: Any) -> "InputTable":
+        return InputTable(self._cells._replace(**changes), self.others, self._read_more)
 
     def __len__(self) -> int:
         return len(self._cells.lines)
@@ -50,30 +53,31 @@ class InputTable:
 
     def title(self, field: str) -> str:
         """The title that the column for `field` has in the source."""
-        return self._cells.titles.get(field, field)
+        return self.header[self._cells.positions[field]].strip() if field in self._cells.positions else field
 
     def need(self, field: str, fills: str | None = None) -> None:
         """Raise unless there is a column for `field`, which may be one that `fills` another."""
         if not self.has(field):
             raise missing_column(self.name, field, self.header, fills or field)
 
-    def take(self, rows: Ints | Bools) -> "InputTable":
-        """The table of `rows`, which keep their line numbers."""
+    def take(self, rows: Ints | Bools, *fields: str) -> "InputTable":
+        """The table of `rows`, which keep their line numbers; with only these `fields`, if any are named."""
         chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows.astype(np.int64, copy=False)
-        columns = {field: _take(column, chosen) for field, column in self._cells.columns.items()}
-        lines = self._cells.lines
-        lines = chosen + lines.start if isinstance(lines, range) else lines[chosen]
-        return InputTable(self._cells._replace(columns=columns, lines=lines), self.others)
+        columns, lines = self._cells.columns, self._cells.lines
+        return self._with(
+            columns={field: _take(columns[field], chosen) for field in filter(self.has, fields or columns)},
+            lines=chosen + lines.start if isinstance(lines, range) else lines[chosen],
+        )
 
     def untallied(self, lines: Ints) -> "InputTable":
         """These `lines` of a table that has a `file_order`, each as a row of its own."""
         assert self.file_order is not None
-        rows = self.without_field("count").take(self.file_order[lines])._cells
-        return InputTable(rows._replace(lines=lines + self._cells.lines[0], file_order=None), self.others)
+        rows = self.without_fields("count").take(self.file_order[lines])
+        return rows._with(lines=lines + self._cells.lines[0], file_order=None)
 
     def named(self, name: str) -> "InputTable":
         """The same table under another name in messages."""
-        return InputTable(self._cells._replace(name=name), self.others)
+        return self._with(name=name)
 
     def without_states(self, labels: Iterable[Label]) -> "InputTable":
         """The table without the rows for these states."""
@@ -83,35 +87,63 @@ class InputTable:
     def with_column(self, field: str, labels: Labels) -> "InputTable":
         """The table with `labels` as the column for `field`."""
         column = pa.chunked_array([pa.array(labels.names, pa.string()).take(labels.codes)])
-        table = InputTable(self._cells._replace(columns={**self._cells.columns, field: column}), self.others)
+        table = self._with(columns={**self._cells.columns, field: column})
         table._labels = {**self._labels, field: labels}
         return table
 
-    def without_field(self, field: str) -> "InputTable":
-        """The table as if it had no column for `field`."""
-        if not self.has(field):
-            return self
-        columns = {name: column for name, column in self._cells.columns.items() if name != field}
-        return InputTable(self._cells._replace(columns=columns), self.others)
+    def without_fields(self, *fields: str) -> "InputTable":
+        """The table as if it had no columns for `fields`."""
+        columns = {field: column for field, column in self._cells.columns.items() if field not in fields}
+        return self._with(columns=columns) if len(columns) < len(self._cells.columns) else self
 
     def with_field(self, field: str, source: str, other: "InputTable | None" = None) -> "InputTable":
         """The table with the column for `source`, its own or an `other` table's, as that for `field`."""
-        cells, other = self._cells, self if other is None else other
-        columns, titles = {**cells.columns, field: other._cells.columns[source]}, {field: other.title(source)}
-        return InputTable(cells._replace(columns=columns, titles={**cells.titles, **titles}), self.others)
+        ours, theirs = self._cells, (self if other is None else other)._cells
+        changes = {
+            part: {**getattr(ours, part), field: getattr(theirs, part)[source]}
+            for part in ("columns", "positions", "typed")
+            if source in getattr(theirs, part)
+        }
+        return self._with(**changes)
+
+    def reshaped(self, titles: Mapping[str, str], others: Mapping[str, pa.Array]) -> "InputTable":
+        """A table whose fields are the columns with these `titles`, and for the rest, `others`."""
+        table = self._with(
+            columns={field: pa.chunked_array([values]) for field, values in others.items()}, typed={}
+        )
+        for field, title in titles.items():
+            table = table.with_field(field, title, self)
+        positions = {field: k for k, field in enumerate(titles)}
+        return InputTable(table._cells._replace(header=list(titles.values()), positions=positions))
 
     def unread(self) -> list[str]:
         """The titles of the columns that are no field."""
-        read = {self.title(field).strip() for field in self._cells.columns}
-        return [title.strip() for title in self.header if title.strip() and title.strip() not in read]
+        read = {"", *map(self.title, self._cells.columns)}
+        return [title for title in dict.fromkeys(map(str.strip, self.header)) if title not in read]
 
-    def with_fields(self, titles: Mapping[str, str], others: Mapping[str, pa.Array]) -> "InputTable":
-        """The table whose fields are the columns of these `titles`, and for the rest, `others`."""
-        cells = self._cells
-        columns = {field: pa.chunked_array([values]) for field, values in others.items()}
-        columns |= {field: cells.columns[title] for field, title in titles.items()}
-        typed = {field: cells.typed[title] for field, title in titles.items() if title in cells.typed}
-        return InputTable(cells._replace(columns=columns, titles=titles, typed=typed))
+    def read_more(self, titles: Sequence[str]) -> "InputTable":
+        """The same rows in the columns with these `titles`, each under the field that `titled` gives."""
+        if not titles or self._read_more is None:
+            return self._with(columns={})
+        more = InputTable(self._read_more([*map(titled, titles)]))
+        if isinstance(self._cells.lines, range):
+            return more
+        return more.take(np.searchsorted(np.asarray(more._cells.lines), self._cells.lines))
+
+    def unread_flags(self, titles: Sequence[str]) -> dict[str, Bools]:
+        """Those of these unread columns that have only flags, or crosses and empty cells, with some set."""
+        found = {}
+        with contextlib.suppress(InputError):  # Columns that cannot be read hold no flags.
+            more = self.read_more(titles)
+            for title in (title for title in titles if more.has(titled(title))):
+                if more.take(np.arange(min(len(more), 999))).groups(titled(title)).max(initial=0) < 9:
+                    codes, texts = _distinct(more._cells.columns[titled(title)])
+                    names = [spell(text).strip() for text in texts.to_pylist()]
+                    values = [1 if name.casefold() == "x" else _flag(name) for name in names]
+                    is_marked = {*values} == {1} and not any(name[:1].isdigit() for name in names)
+                    if is_marked or {*values} == {0, 1}:
+                        found[title] = np.array(values, np.bool_)[codes]
+        return found
 
     def line(self, row: int) -> str:
         """The line of a row, for messages."""
@@ -166,11 +198,13 @@ class InputTable:
 
     def groups(self, *fields: str, within: Ints | None = None) -> Ints:
         """Numbers from 0 for the rows that agree in `within`, and in those of `fields` that the table has."""
-        groups = np.zeros(len(self), np.int64) if within is None else within
-        for field in filter(self.has, fields):
-            codes, values = self._labels.get(field) or _distinct(self._cells.columns[field])
-            groups = pd.factorize(groups * len(values) + codes)[0]
-        return groups
+        columns = (
+            self._labels.get(each) or _distinct(self._cells.columns[each])
+            for each in fields
+            if self.has(each)
+        )
+        first = np.zeros(len(self), np.int64) if within is None else within
+        return group_numbers(first, *(codes for codes, _ in columns))
 
     def typed_labels(self, *fields: str) -> dict[str, Label]:
         """The numbers and tuples that a data frame holds in these columns, by their text."""
@@ -235,12 +269,6 @@ class InputTable:
         self.check(values >= 0, field, "is neither TRUE nor FALSE, nor 1 or 0")
         return values == 1
 
-    def holds_flags(self, field: str) -> bool:
-        """Whether a column has only flags, or crosses and empty cells, of which some are set."""
-        names = self.labels(field, empty=True).names
-        values = {1 if name.casefold() == "x" else _flag(name) for name in names}
-        return values == {0, 1} or (values == {1} and not any(name[:1].isdigit() for name in names))
-
     def states(self, problem: Problem, field: str = "state") -> Ints:
         """For each row, the position of its state in `problem`."""
         found = self.labels(field).positions(problem.states, respelled=True)
@@ -266,7 +294,9 @@ class InputTable:
     def distinct_pairs(self) -> tuple[Ints, Labels, Labels]:
         """Each row's position among the distinct pairs of labels, and the states and actions of those."""
         state, action = self.labels("state"), self.labels("action")
-        rows = joint_codes(state, action)
+        rows = state.codes.astype(np.int64)
+        rows *= len(action.names)
+        rows += action.codes
         if (size := len(state.names) * len(action.names)) < len(rows):  # A lookup table beats hashing.
             is_used = np.bincount(rows, minlength=size) > 0
             keys = np.flatnonzero(is_used)
@@ -316,7 +346,8 @@ def read_table(
     names
         The user's own name for a field's column.
     others
-        Whether to keep the remaining columns too, under the titles listed in ``Table.others``.
+        Whether to keep the remaining columns too, under the titles listed in ``others``. If no field is
+        sought, that includes a first column without a title, as pandas and R write the rows' names.
     lenient
         Whether an optional column may be absent although `names` names it.
     empty
@@ -325,25 +356,23 @@ def read_table(
         Whether equal lines of a long log may come back as one row, with a ``count``.
     """
     names = {field: str(own) for field, own in (names or {}).items()}
-    cells = read_cells(source, Wanted(required, optional, names, others, lenient, tally=tally))
-    table = table_of(cells, [title for title in cells.columns if title not in (*required, *optional)])
-    if len(table) == 0 and not empty:
-        raise InputError(f"{table.name} has no rows below its header")
-    return table
+    cells = read_cells(source, Wanted(required, optional, names, others, lenient, tally))
 
+    def read_more(fields: list[str]) -> Cells:
+        return read_cells(source, Wanted(required, [*optional, *fields], names, lenient=lenient))
 
-def table_of(cells: Cells, others: Sequence[str] = ()) -> InputTable:
-    """The table of the rows of `cells` that are not empty."""
-    table = InputTable(cells, others)
-    blank = np.ones(len(table), np.bool_)
+    blank = np.ones(len(cells.lines), np.bool_)
     for field, column in cells.columns.items():
         if blank.any() and (field != "count" or cells.file_order is None):
             blank &= _is_blank(column)
-    if not blank.any():
-        return table
-    if (order := cells.file_order) is not None:
-        table = InputTable(cells._replace(file_order=(np.cumsum(~blank) - 1)[order[~blank[order]]]), others)
-    return table.take(~blank)
+    if blank.any() and (order := cells.file_order) is not None:
+        cells = cells._replace(file_order=(np.cumsum(~blank) - 1)[order[~blank[order]]])
+    table = InputTable(
+        cells, [title for title in cells.columns if title not in (*required, *optional)], read_more
+    )
+    if blank.all() and not empty:
+        raise InputError(f"{table.name} has no rows below its header")
+    return table.take(~blank) if blank.any() else table
 
 
 def _take(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
@@ -352,7 +381,9 @@ def _take(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
         return column.take(rows)
     starts = np.cumsum([0, *map(len, column.chunks)])
     parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    return pa.chunked_array([column.chunk(k).take(part - starts[k]) for k, part in enumerate(parts)])
+    return pa.chunked_array(
+        [column.chunk(k).take(part - starts[k]) for k, part in enumerate(parts) if len(part)], column.type
+    )
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:

@@ -4,9 +4,9 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from expdesign.sources.columns import HEADER_ROWS, Cells, Wanted
+from expdesign.sources.labels import first_rows
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_ROWS, refuse_above
@@ -30,7 +31,7 @@ def read_text(path: Path, wanted: Wanted) -> Cells:
     """Read a UTF-8 file. With ``tally``, a long log may come back with each distinct line once."""
     data = pa.input_stream(path, "gzip").read() if path.suffix.lower() == ".gz" else path.read_bytes()
     if len(data) > 2 * MAX_ROWS:
-        refuse_above(_count_lines(data, 0) - 1, MAX_ROWS, f"rows in {path}")
+        refuse_above(_count_lines(pa.py_buffer(data)) - 1, MAX_ROWS, f"rows in {path}")
     header, separator, above, start = _find_header(data[:_HEAD_BYTES], wanted, path)
     if wanted.score(header)[0] < len(wanted.required) and _CASSANDRA.search(data[:_HEAD_BYTES]):
         raise InputError(
@@ -46,7 +47,7 @@ def read_text(path: Path, wanted: Wanted) -> Cells:
         numbers = range(above + 1, above + 1 + table.num_rows + len(skipped))
         kept = np.delete(np.arange(numbers.start, numbers.stop), skipped) if skipped else numbers
         columns = {field: table[str(position)] for field, position in located.items()}
-        return Cells(str(path), header, columns, kept, "line", separator)
+        return Cells(str(path), header, located, columns, kept, "line", separator)
 
     if wanted.tally and "next_state" in located and located.keys() <= _UNORDERED and _repeats(body):
         distinct, order = _distinct_lines(body)
@@ -57,7 +58,7 @@ def read_text(path: Path, wanted: Wanted) -> Cells:
                 found.columns["count"] = pa.chunked_array([np.bincount(order)])
                 return found._replace(lines=first + above + 1, file_order=order)
     found = cells(body)
-    if quoted and len(found.lines) < _count_lines(data, start):
+    if quoted and len(found.lines) < _count_lines(body):
         _check_quotes(data[start:], separator, path, above)
     return found
 
@@ -77,10 +78,14 @@ def _find_header(head: bytes, wanted: Wanted, path: Path) -> tuple[list[str], st
     return headers[best], separator, row + 1, sum(map(len, raw[: row + 1]))
 
 
-def _count_lines(data: bytes, start: int) -> int:
-    codes = np.frombuffer(data, np.uint8)
-    blocks = (codes[k : k + _HEAD_BYTES] for k in range(start, len(codes), _HEAD_BYTES))
-    return sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
+def _line_breaks(text: pa.Buffer) -> Iterator[tuple[int, Bools]]:
+    """For each block of `text` that fits the processor's cache, its start and which bytes end a line."""
+    codes = np.frombuffer(text, np.uint8)
+    return ((k, codes[k : k + _HEAD_BYTES] == ord("\n")) for k in range(0, len(codes), _HEAD_BYTES))
+
+
+def _count_lines(text: pa.Buffer) -> int:
+    return sum(int(np.count_nonzero(breaks)) for _, breaks in _line_breaks(text))
 
 
 def _repeats(body: pa.Buffer) -> bool:
@@ -98,25 +103,14 @@ def _are_quotes_paired(lines: pa.Buffer) -> bool:
 
 def _distinct_lines(body: pa.Buffer) -> tuple[pa.Buffer, Ints]:
     """The distinct lines as one text, and the position of each line among them."""
-    codes = np.frombuffer(body, np.uint8)
-    ends = [
-        np.flatnonzero(codes[k : k + _HEAD_BYTES] == ord("\n")) + k + 1
-        for k in range(0, len(body), _HEAD_BYTES)
-    ]
-    offsets = np.concatenate(
-        [[0], *ends, [len(body)] if codes[-1] != ord("\n") else []], dtype=np.int64, casting="unsafe"
-    )
+    last = [] if body[-1] == ord("\n") else [[len(body)]]
+    ends = [np.flatnonzero(breaks) + start + 1 for start, breaks in _line_breaks(body)]
+    offsets = np.concatenate([[0], *ends, *last], dtype=np.int64)
     lines = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), body])
     encoded = lines.dictionary_encode()
     return encoded.dictionary.buffers()[2][
         : encoded.dictionary.total_values_length
     ], encoded.indices.to_numpy()
-
-
-def first_rows(groups: Ints) -> Ints:
-    """The first row of each group, where groups are numbered as they appear."""
-    highest = np.maximum.accumulate(groups)
-    return np.searchsorted(highest, np.arange(highest[-1] + 1, dtype=groups.dtype))
 
 
 def _parse(
@@ -177,19 +171,12 @@ def _check_quotes(body: bytes, separator: str, path: Path, above: int) -> None:
         ) from None
 
 
-class ParsedNumbers(NamedTuple):
-    """The value of each text, NaN where it is no number, and which texts could be read in two ways."""
+def read_numbers(texts: pa.Array, separator: str, *, whole: bool) -> tuple[Floats, Bools]:
+    """The value of each text in a column, NaN where it is no number; and which can be read in two ways.
 
-    values: Floats
-    ambiguous: Bools
-
-
-def read_numbers(texts: pa.Array, separator: str, *, whole: bool) -> ParsedNumbers:
-    """Read one column, whose decimal mark is the one that fits more of its cells.
-
-    Where both marks fit, as in a column that holds only ``1.250``, the file's `separator` decides: a point is
-    the decimal mark unless semicolons separate the fields, and then a comma is, unless the numbers are
-    `whole`. Every other case is ambiguous.
+    The decimal mark is the one that fits more cells. Where both fit, as in a column that has only ``1.250``,
+    the file's `separator` decides: it is a point unless semicolons separate the fields, and then a comma,
+    unless the numbers are `whole`. Every other case is ambiguous.
     """
     texts = _plain_numbers(texts)
     pointed, commaed = _numbers_with(texts, ".", ","), _numbers_with(texts, ",", ".")
@@ -197,11 +184,11 @@ def read_numbers(texts: pa.Array, separator: str, *, whole: bool) -> ParsedNumbe
     if misfits == 0 and whole:
         misfits = (pointed != np.floor(pointed)).sum() - (commaed != np.floor(commaed)).sum()
     if misfits != 0:
-        return ParsedNumbers(pointed if misfits < 0 else commaed, np.zeros(len(texts), np.bool_))
+        return pointed if misfits < 0 else commaed, np.zeros(len(texts), np.bool_)
     usual = "," if separator == ";" else "."
     is_usual = pc.match_substring(texts, usual).to_numpy(zero_copy_only=False) & (usual == "." or not whole)
     differs = np.abs(pointed - commaed) > 0
-    return ParsedNumbers(commaed if usual == "," else pointed, differs & ~is_usual)
+    return commaed if usual == "," else pointed, differs & ~is_usual
 
 
 def _plain_numbers(texts: pa.Array) -> pa.Array:

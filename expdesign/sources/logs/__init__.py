@@ -3,9 +3,9 @@
 `steps` takes one table through these stages:
 
 1. `readings` makes states of numbers and of several columns, and `series` sorts the rows.
-2. `order` asks whether rows repeat and chain, and `panels` finds next states in the next rows.
+2. `order` asks whether the rows chain, and `panels` finds next states in the next rows.
 3. `endings` and `resets` settle why episodes stop, and `censoring` thins endings beside rows that were lost.
-4. `markov` and `independence` test that each row is a fresh draw.
+4. `copies`, `draws` and `markov` test that each row is a fresh draw.
 
 `assumptions` then makes a problem of all logs, and `counting` matches their steps to it.
 

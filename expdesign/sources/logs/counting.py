@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,10 +15,11 @@ import pandas as pd
 
 from expdesign.model import Check, Counts, Problem
 from expdesign.model.knowledge import is_outside
-from expdesign.sources.declarations import declare
+from expdesign.sources.declarations import absorbing_states, declare
 from expdesign.sources.labels import some
 from expdesign.sources.logs.assumptions import declared_labels, problem_of_logs
 from expdesign.sources.logs.censoring import split_by_endings
+from expdesign.sources.logs.copies import content_id
 from expdesign.sources.logs.draws import coupled_rows, lost_draws
 from expdesign.sources.logs.observations import read_observations
 from expdesign.sources.logs.report import FEW
@@ -25,14 +27,10 @@ from expdesign.sources.logs.steps import BATCH_JOINER, LogSource, Steps, read_st
 from expdesign.sources.pairs import problem_name
 from expdesign.sources.periods import by_period, periods_of
 from expdesign.sources.rewards import common_sense
-from expdesign.support.arrays import by_halves
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, write_table
 from expdesign.support.options import SourceOptions, combine, listed
-
-#: Arithmetic on this many rows at a time stays in the processor's cache.
-_CACHED_ROWS = 1 << 15
 
 
 def read_log(
@@ -122,7 +120,7 @@ def _count_all(logs: Sequence[Steps], problem: Problem) -> Counts:
             )
         if counts.samples == 0:
             continue
-        content = _content_id(counts)
+        content = content_id(counts)
         twin = contents.setdefault(content, log)
         if twin is not log and not (twin.batches and log.batches):
             raise InputError(
@@ -158,15 +156,10 @@ def absorbing_note(counts: Counts) -> str:
     problem = counts.problem
     if problem.parameters:
         return ""
-    outcomes, owner = counts.taken, np.resize(problem.pair_state, problem.link.index.size)
-    sizes = np.diff(outcomes.offsets)
-    stays = sizes == 1
-    only = outcomes.offsets[:-1][stays]
-    stays[stays] = (outcomes.next_state[only] == owner[stays]) & (outcomes.reward[only] == 0)
-    n, moved = (
-        np.bincount(owner, each, problem.n_states) for each in (counts.n_taken.ravel(), (sizes > 0) & ~stays)
-    )
-    if not (ends := [problem.states[state] for state in np.flatnonzero((n > FEW) & (moved == 0)).tolist()]):
+    is_tried = problem.state_sum(np.atleast_2d(counts.n_taken).sum(axis=0)) > FEW
+    if not (
+        ends := list(itertools.compress(problem.states, is_tried & absorbing_states(problem, counts.taken)))
+    ):
         return ""
     return (
         f"Every sample from {some(ends)} stays there at no {problem.payoff}. If that is the end, "
@@ -208,30 +201,6 @@ def _count(log: Steps, problem: Problem) -> Counts:
     return counts
 
 
-def _content_id(counts: Counts) -> str:
-    """A checksum of the samples by their labels, which survives sorting, regrouping and another format."""
-    problem, outcomes, mix = counts.problem, counts.taken, pd.util.hash_array
-    states, actions = (
-        mix(np.array([*map(str, labels), ""], dtype=object), categorize=False)
-        for labels in (problem.states, problem.actions)
-    )
-    pairs = mix(mix(states[problem.pair_state]) + actions[problem.pair_action])
-    if problem.link.by_period:
-        pairs = mix((pairs + np.arange(len(problem.link.index), dtype=np.uint64)[:, None]).ravel())
-    rows = np.repeat(pairs, np.diff(outcomes.offsets))
-
-    def scramble(half: slice) -> None:
-        for start in range(half.start, half.stop, _CACHED_ROWS):
-            part = slice(start, min(start + _CACHED_ROWS, half.stop))
-            # The last digits of a reward do not survive a spreadsheet.
-            rewards = outcomes.reward[part].view(np.uint64) >> np.uint64(24)
-            mixed = mix(rows[part] + states[outcomes.next_state[part]] + rewards)
-            rows[part] = mixed * outcomes.weight[part].astype(np.uint64)
-
-    by_halves(scramble, len(rows))
-    return f"log{int(rows.sum()):016x}"
-
-
 def _with_start(problem: Problem, logs: Sequence[Steps], options: SourceOptions) -> Problem:
     """The start of the logs' episodes, or none where they have no episodes. Only values need a start."""
     doubt = next(filter(None, (log.starts.doubt for log in logs)), None)
@@ -246,13 +215,10 @@ def _with_start(problem: Problem, logs: Sequence[Steps], options: SourceOptions)
         starts += np.bincount(found[found >= 0], log.starts.counts[found >= 0], problem.n_states)
     if not starts.any():
         note = "No start is given, so regret is taken in the worst logged state (--start gives one)."
-        note += f" None can be read, since {doubt}." * bool(doubt)
-        return problem.replace(
-            assumptions=(
-                *problem.assumptions,
-                Note(note, "no start, so regret is the worst state's (--start)"),
-            )
-        )
+        if doubt:
+            note += f" None can be read, since {doubt}."
+        note = Note(note, "no start, so regret is the worst state's (--start)")
+        return problem.replace(assumptions=(*problem.assumptions, note))
     episodes = int(starts.sum())
     note = f"The start is estimated from the first states of {episodes:,} episodes (--start gives another)."
     note = Note(note, f"episodes start as these {episodes:,} did (--start)")

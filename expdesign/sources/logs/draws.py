@@ -1,5 +1,6 @@
-"""The columns ``draw`` and ``seed``, which say on which scenario each row of a log or a plan ran."""
+"""Coupled draws in a log or a plan: the columns ``draw`` and ``seed``, and the signs that those were lost."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from expdesign.model.scenarios import (
     scenarios_of,
 )
 from expdesign.sources.labels import MISSING
+from expdesign.sources.logs import evidence
+from expdesign.sources.logs.report import Report
+from expdesign.sources.logs.series import Series
 from expdesign.sources.table import InputTable
 from expdesign.sources.text import read_numbers
 from expdesign.support.arrays import Floats, Ints
@@ -28,6 +32,8 @@ _ONE_BATCH = re.compile(_KIND.pattern + r"\w+")
 _FIELDS = ("seed", "draw")
 #: The chance that a column of someone else's seeds is taken for that of a plan.
 _FALSE_MATCH = 1e-4
+#: Shared random numbers are sought in so many first rows, among the pairs that fill a block of samples there.
+_FIRST_ROWS, _BLOCK = 50_000, 8
 
 
 class RowDraws(NamedTuple):
@@ -130,3 +136,67 @@ def lost_draws(table: InputTable, batches: Collection[str], coupled: Sequence[Co
         "bring it back."
         for draws in sorted(lost)
     )
+
+
+def check_shared_draws(series: Series, report: Report) -> None:
+    """Fail a log that names no draws, if its samples look like those of common or stratified ones."""
+    rows = np.flatnonzero(series.counts[:_FIRST_ROWS] == 1)
+    pair = series.pairs_of(rows)
+    rows, pair = (each[np.bincount(pair)[pair] >= _BLOCK] for each in (rows, pair))
+    if not len(rows):
+        return
+    is_by_pair = np.count_nonzero(np.diff(pair)) < len(rows) / 4  # As in an export.
+    by_pair = np.argsort(pair, kind="stable")
+    rows, pair = rows[by_pair], pair[by_pair]
+    rank = np.arange(len(rows)) - np.searchsorted(pair, pair)
+    outcomes = {"rewards": np.nan_to_num(series.rewards(rows))}
+    if series.table.has("next_state"):
+        next_state = series.labels("next_state").take(rows)
+        outcomes["next states"] = np.where(next_state.is_empty(), len(rows), next_state.ranks())
+    is_adjacent = (np.diff(rows) == 1) & (rank[1:] > 0)
+    changes = (np.sign(np.diff(values))[is_adjacent] for values in outcomes.values())
+    if any(abs(signs.sum()) > max(0.7 * (signs @ signs), _BLOCK) for signs in changes):
+        return  # The rows are sorted by their outcomes, so the order of drawing is lost.
+    for what, values in outcomes.items():
+        if _move_together(pair, rank, values):
+            clause = f"the {what} of different pairs rise and fall together, as on common draws"
+        elif is_by_pair and _are_too_even(pair, rank, values):
+            clause = f"each pair's {what} are spread more evenly than by chance, as on stratified draws"
+        else:
+            continue
+        report.failed("draws", clause, "Bring back the column 'draw' or 'seed'")
+        return
+    report.passed("draws", "The samples show no sign of shared random numbers.")
+
+
+def _move_together(pair: Ints, rank: Ints, values: Floats) -> bool:
+    """Whether the samples of one `rank` in different pairs rise and fall together.
+
+    Of independent samples 2k and 2k + 1 of a pair, either is as likely to be the greater, whatever those of
+    another pair did. On shared random numbers, the two pairs tend to agree, or to disagree.
+    """
+    seconds = np.flatnonzero((rank % 2 == 1) & (values != np.roll(values, 1)))
+    seconds = seconds[np.argsort(rank[seconds], kind="stable")]
+    rises = values[seconds] > values[seconds - 1]
+    follows = np.flatnonzero(np.diff(rank[seconds]) == 0) + 1  # Those after another pair's of their rank.
+    if not len(follows):
+        return False
+    strata, before = pair[seconds[follows]], rises[follows - 1].astype(np.int64)
+    found = evidence.log_evidence(strata, before, rises[follows], np.ones(len(follows)))
+    return evidence.is_strong(found[np.bincount(strata) > 0])
+
+
+def _are_too_even(pair: Ints, rank: Ints, values: Floats) -> bool:
+    """Whether the numbers of high `values` in a pair's blocks of samples vary less than binomial counts do.
+
+    Pearson's statistic is then far below its d degrees of freedom. A χ² falls short of d − 2·√(d·x) with a
+    chance below exp(−x) (Laurent and Massart, 2000).
+    """
+    is_whole = rank < np.bincount(pair)[pair] // _BLOCK * _BLOCK
+    high = evidence.is_high(pair, values, np.ones(len(pair)))[is_whole].reshape(-1, _BLOCK).mean(axis=1)
+    owner = pair[is_whole][::_BLOCK]
+    chance = evidence.means(owner, high, np.ones(len(high)))[owner]
+    varies = (chance > 0) & (chance < 1)
+    statistic = _BLOCK * ((high - chance)[varies] ** 2 / (chance * (1 - chance))[varies]).sum()
+    freedom = varies.sum() - len(np.unique(owner[varies]))
+    return bool(statistic < freedom - 2 * math.sqrt(freedom * evidence.STRONG))

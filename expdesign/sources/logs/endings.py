@@ -11,6 +11,7 @@ from expdesign.sources.columns import title_words
 from expdesign.sources.logs.evidence import means
 from expdesign.sources.logs.report import FEW, RARE, Report
 from expdesign.sources.logs.series import JITTER, Moves, Series
+from expdesign.sources.models import marks_endings
 from expdesign.sources.pairs import ends_where_unacted, terminal_labels
 from expdesign.support.arrays import Bools, Ints
 from expdesign.support.display import Note
@@ -19,8 +20,6 @@ from expdesign.support.display import Note
 _DUE = 0.85
 #: Endings fall alike on all pairs if there are at least so many, and no p-value is below this.
 _ENOUGH_ENDINGS, _ALIKE = 30, 0.003
-#: With its title, the field of a column of flags that has no known meaning.
-UNREAD_FLAG = "flag "
 #: Words in the title of a column that may mark endings.
 _END_WORDS = re.compile(
     r"\b(over|ends?|final|finished|last|stop(ped)?|churn(ed)?|dead|death|died|absorbed|exit(ed)?|left|lost"
@@ -47,7 +46,7 @@ def settle_endings(moves: Moves, last: Bools, report: Report) -> Moves:
     """
     table, last = moves.series.table, last & moves.acts
     if table.has("next_state") or report.options.stops is None:
-        _check_unread_flags(moves)
+        _check_unread_flags(moves, report)
     earlier = _settle_stops(_settle_done(moves.without(last), report), report)
     if not last.any():
         return earlier
@@ -239,29 +238,26 @@ def _ask_if_stops_depend_on_pairs(moves: Moves, early: Ints) -> None:
             )
 
 
-def _check_unread_flags(moves: Moves) -> None:
+def _check_unread_flags(moves: Moves, report: Report) -> None:
     """Ask about an unread column of flags that is set only where series stop, or is named like an end."""
-    series = moves.series
-    for title in series.table.unread():
-        if not series.table.has(UNREAD_FLAG + title):
-            continue
-        is_set = series.flags(UNREAD_FLAG + title)
+    series, table = moves.series, moves.series.table
+    if marks_endings(table, report.options) or len(table) < 2:
+        return
+    has_stops = series.ordered and series.named
+    titles = [title for title in table.unread() if has_stops or _END_WORDS.search(title_words(title))]
+    for title, flags in table.unread_flags(titles).items():
+        is_set = series.of(flags)
         if (moves.arrived & is_set).any():  # It makes no difference where nothing follows the next state.
             is_set = is_set & (series.as_states(moves.next_state, np.arange(len(series))) >= 0)
-        if series.ordered and series.named:
-            is_suspect = series.closes[is_set].all() and is_set.sum() > FEW and series.closes.mean() < 0.5
-        else:
-            is_suspect = _END_WORDS.search(title_words(title)) is not None
+        if has_stops and not (
+            series.closes[is_set].all() and is_set.sum() > FEW and series.closes.mean() < 0.5
+        ):
+            continue
         series.ask(
-            is_set & is_suspect,
+            is_set,
             f"the flag {title!r} is set here, and is not read. If it marks the steps that end an episode, "
             f"give --column {shlex.quote(f'terminated={title}')}; if not, --column terminated=",
         )
-
-
-def may_mark_endings(title: str, *, has_series: bool) -> bool:
-    """Whether `_check_unread_flags` could ask about the column with this `title`."""
-    return has_series or _END_WORDS.search(title_words(title)) is not None
 
 
 def _watched_to_the_end(series: Series, rows: Ints) -> Bools:
@@ -273,11 +269,8 @@ def _watched_to_the_end(series: Series, rows: Ints) -> Bools:
     short = np.minimum(age.max() - age[rows], when.max() - when[rows] if is_timed else np.inf)
     is_due = short >= _DUE
     missed = np.round(np.diff(when)[~series.begins[1:]] - 1).clip(min=0)
-    if (
-        series.dated
-        and np.median(age[rows]) >= 5
-        and short.max() < min(missed.max(initial=0), 2) + 1 + JITTER
-    ):
+    is_brief = short.max() < min(missed.max(initial=0), 2) + 1 + JITTER
+    if series.dated and np.median(age[rows]) >= 5 and is_brief:
         return np.ones(len(rows), np.bool_)  # None stopped for long, so the last round was still under way.
     # A series may seem to stop because its last visits were missed, as often as others are.
     near = is_due & (short < missed.max(initial=0) + 2 * JITTER)

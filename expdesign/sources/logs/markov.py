@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from expdesign.sources.labels import Labels, joint_codes
+from expdesign.sources.labels import Labels
 from expdesign.sources.logs.evidence import cells, effects, is_high, is_strong, log_evidence, means, sums
 from expdesign.sources.logs.report import Report
 from expdesign.sources.logs.series import Moves
@@ -120,15 +120,13 @@ def check_markov(moves: Moves, rewards: Floats, readings: list[Floats], sign: fl
         report.skipped("markov", "Without an order of the rows, nothing can be tested.")
         return
     rows = series.sample[used]
-    pair = pd.factorize(joint_codes(series.state.take(rows), series.action.take(rows)))[0]
+    pair = series.pairs_of(rows, by_period=False)
     found: dict[str, str | None] = {}
     if np.bincount(pair, series.counts[rows]).max() >= _FEWEST_ROWS:
         sample = _sample(moves, rows, rewards[used], options.step)
         discount = 0.95 if options.discount is None else min(options.discount, 0.99)
         values = _state_values(sample, pair, discount, sign)
-        if series.table.has("period"):  # Each period has outcomes of its own.
-            pair = series.part(rows).groups("period", within=pair)
-        strata = pair
+        strata = pair = series.pairs_of(rows)  # Each period has outcomes of its own.
         for reading in readings:
             parts = max(round(_PARTS_OF_A_BIN ** (1 / len(readings))), 2)
             rank = pd.Series(reading[used]).groupby(pair).rank(pct=True).fillna(0).to_numpy()

@@ -1,72 +1,25 @@
-"""Do a log's rows repeat, do they chain, and are its steps of equal length?"""
+"""Do a log's rows chain, do they run forward, and are its steps of equal length?"""
 
-import itertools
 import math
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from expdesign.sources.columns import title_words
-from expdesign.sources.labels import Labels, joint_codes
 from expdesign.sources.logs import evidence
 from expdesign.sources.logs.report import FEW, Report
-from expdesign.sources.logs.series import GAP, JITTER, Series, arrange
-from expdesign.sources.table import InputTable
+from expdesign.sources.logs.series import GAP, JITTER, Series
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError
-from expdesign.support.options import SourceOptions
 
 #: Rows are in order if this share of them begin where the row before arrived.
 _CHAINED = 0.95
 _UNIT_WORDS = re.compile(
     r"\b(id|machine|asset|device|vehicle|customer|client|user|account|person|site|store)\s*$"
 )
-
-
-def arranged(table: InputTable, report: Report, *, is_linked: bool) -> Series:
-    """The rows by series and time, without the copies that ``--repeats drop`` leaves out."""
-    series = arrange(table, needs_times=is_linked)
-    if len(copies := _repeated_rows(series, report, is_linked=is_linked)):
-        return arranged(table.take(np.delete(np.arange(len(table)), copies)), report, is_linked=is_linked)
-    return series
-
-
-def _repeated_rows(series: Series, report: Report, *, is_linked: bool) -> Ints:
-    """The table's rows to leave out for repeating the series and time of another.
-
-    In a log that `is_linked` row to row, no time may repeat. In another, dates may be too coarse to tell
-    steps apart, so that only copies, or steps of an episode with one number, raise the question.
-    """
-    table, when, choice = series.table, series.when, report.options.repeats
-    none = np.zeros(0, np.int64)
-    if when is None or not (series.named or is_linked):
-        return none
-    tied = np.append(False, when[1:] == when[:-1]) & ~series.begins
-    if not tied.any():
-        report.passed("repeats", "No series has a time twice.")
-        return none
-    rows = np.flatnonzero(tied | np.roll(tied, -1))
-    part = series.part(rows)
-    fields = filter(part.has, ("state", "action", "reward", "next_state", "terminated", "done", "count"))
-    moments = Labels(np.cumsum(~tied[rows]), [""] * (len(rows) + 1))
-    copies = rows[pd.Index(joint_codes(moments, *(part.labels(f, empty=True) for f in fields))).duplicated()]
-    if choice == "drop" and len(copies):
-        report.noted("repeats", f"Left out of {table.name}: {len(copies):,} copies of rows (--repeats drop).")
-        return copies if series.order is None else series.order[copies]
-    counts_steps = table.has("episode") and not series.dated and not table.has("count")
-    if is_linked or (choice != "keep" and (counts_steps or 2 * len(copies) > tied.sum())):
-        ways = ["If the file holds several series, name their column with --column unit=NAME"]
-        if len(copies):
-            ways.append(f"To leave out the {len(copies):,} exact copies, give --repeats drop")
-        if not is_linked:
-            ways.append("If each row is a step of its own, give --repeats keep")
-        ways.append("To go by the order of the rows, give --column time=")
-        table.check(series.back(~tied), "time", f"is there twice in one series. {'. '.join(ways)}")
-    return none
 
 
 def in_chain(series: Series, report: Report) -> Series:
@@ -174,36 +127,6 @@ def _tells_of_the_row_before(series: Series) -> bool:
     return depends_on(series.state.codes[rows - 1]) and not depends_on(series.state.codes[rows + 1])
 
 
-def check_overlap(tables: Sequence[InputTable], options: SourceOptions) -> None:
-    """Ask about two logs whose rows agree wherever they have the same series and time."""
-    timed = [table for table in tables if table.has("time") and any(map(table.has, ("unit", "episode")))]
-    if len(timed) < 2 or options.repeats == "keep":
-        return
-    rows = [
-        (table, _hashes(table, "unit", "episode", "time"), _hashes(table, "state", "action", "reward"))
-        for table in timed
-    ]
-    for (first, keys, cells), (second, other_keys, other_cells) in itertools.combinations(rows, 2):
-        shared = np.isin(other_keys, keys)
-        copies = np.isin(other_keys + other_cells, keys + cells) & shared
-        # Logs that were drawn separately may number their episodes alike, and a few steps then agree.
-        if copies.sum() >= max(10, _CHAINED * shared.sum()):
-            second.require(
-                ~copies,
-                f"this row and {copies.sum() - 1:,} more are in {first.name} too, and samples may count only "
-                "once. Join the two files and give --repeats drop. If they were drawn separately, give "
-                "--repeats keep",
-            )
-
-
-def _hashes(table: InputTable, *fields: str) -> np.ndarray:
-    """For each row, a checksum of its cells in those of `fields` that the table has."""
-    hashes = np.zeros(len(table), np.uint64)
-    for labels in (table.labels(field, empty=True) for field in fields if table.has(field)):
-        hashes = pd.util.hash_array(hashes + pd.util.hash_array(np.array(labels.names, object))[labels.codes])
-    return hashes
-
-
 def timely_rows(series: Series, report: Report) -> Bools:
     """The rows whose next row is one step later, or is not known to be at another distance."""
     given, is_linked = report.options.step, not series.table.has("next_state")
@@ -256,7 +179,10 @@ def _length_by_pair(series: Series, rows: Ints, ratio: Floats, step: float, unit
     groupings = (
         (action.codes, lambda row: f"after {action.at(row)!r}"),
         (state.codes, lambda row: f"in state {state.at(row)!r}"),
-        (joint_codes(state, action), lambda row: f"after {action.at(row)!r} in state {state.at(row)!r}"),
+        (
+            series.pairs_of(rows, by_period=False),
+            lambda row: f"after {action.at(row)!r} in state {state.at(row)!r}",
+        ),
     )
     for codes, phrase in groupings:
         groups = pd.factorize(codes)[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from expdesign.sources.columns import missing_column, title_words
 from expdesign.sources.labels import MISSING, Labels, some
-from expdesign.sources.logs import endings, order
+from expdesign.sources.logs import copies, endings, order
 from expdesign.sources.logs.report import Report
 from expdesign.sources.logs.series import FLAG_FIELDS, SERIES_FIELDS, Moves, Series
 from expdesign.sources.table import InputTable
@@ -34,7 +34,7 @@ def panel_moves(table: InputTable, declared: Collection[str], report: Report) ->
         )
     for field in FLAG_FIELDS:
         table = _blanked(table, field, MISSING)
-    series = order.arranged(_without_undated(table, declared), report, is_linked=is_linked)
+    series = copies.arranged(_without_undated(table, declared), report, is_linked=is_linked)
     series = _without_markers(series, declared, report)
     lagged = _lagged_fields(series, options)
     series = _with_actions_moved(series, lagged)

@@ -12,13 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from expdesign.sources.columns import same_title, titled
-from expdesign.sources.labels import INTERVAL, MISSING, Labels, joint_codes, spell, split_labels
+from expdesign.sources.labels import INTERVAL, MISSING, Labels, first_rows, group_numbers, spell, split_labels
 from expdesign.sources.pairs import names_a_file
 from expdesign.sources.table import InputTable, read_table
-from expdesign.sources.text import first_rows
 from expdesign.support.arrays import Floats
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError, number, whole
@@ -47,7 +45,7 @@ def columns_to_read(options: SourceOptions) -> tuple[dict[str, str], list[str]]:
     for field in ("state", "next_state"):
         if field in names and len(_titles(options, field)) > 1:
             given = names.pop(field)
-            further += [*_titles(options, field), *[given] * isinstance(given, str)]
+            further += _titles(options, field) + ([given] if isinstance(given, str) else [])
         elif field in names and not isinstance(names[field], str):
             names[field] = _titles(options, field)[0]
     return names, [titled(title) for title in dict.fromkeys(further)]
@@ -67,7 +65,7 @@ def _fields(table: InputTable, options: SourceOptions, field: str) -> list[str]:
     if not table.has(field) and (titles or field == "state"):
         missing = next((title for title in titles if not table.has(titled(title))), field)
         table.need(titled(missing) if titles else field, fills=field)
-    return [field] * table.has(field)
+    return [field] if table.has(field) else []
 
 
 def bin_labels(edges: Sequence[float]) -> list[str]:
@@ -168,7 +166,7 @@ class States:
         ]
         if len(parts) == 1 or not len(table):
             return parts[0]
-        codes = pd.factorize(joint_codes(*parts))[0]
+        codes = group_numbers(*(part.codes for part in parts))
         names = [self._joined([part.at(row) for part in parts]) for row in first_rows(codes)]
         return Labels(codes, names).renamed(names)
 
@@ -314,7 +312,8 @@ def _quantile_edges(
     for table in tables:
         table, fields = _split(table, _fields(table, options, "state"), place[1])
         values = _readings(table, fields[place[0]], declared)
-        readings += [np.sort(values[np.isfinite(values)])] * bool(np.isfinite(values).any())
+        if np.isfinite(values).any():
+            readings.append(np.sort(values[np.isfinite(values)]))
         named.update(_edges_in(table.take(np.isnan(values)).labels(fields[place[0]], empty=True).names, 0, 1))
     if len(named) == count - 1 or (named and not readings):
         return sorted(named)

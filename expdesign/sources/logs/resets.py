@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from expdesign.sources.labels import joint_codes
+from expdesign.sources.labels import group_numbers
 from expdesign.sources.logs.report import FEW, RARE, Report
 from expdesign.sources.logs.series import Moves
 from expdesign.support.arrays import Ints
@@ -29,10 +29,8 @@ def settle_resets(moves: Moves, report: Report) -> Moves:
         report.noted("resets", f"Left out of {table.name}: {len(resumed):,} resets (--autoreset).")
         return moves.without(series.mask(resumed))
     if len(resumed) > max(FEW, 0.8 * len(after)) and (series.rewards(resumed) == 0).all():
-        elsewhere = np.bincount(
-            series.state.codes[np.setdiff1d(rows, resumed)], minlength=len(series.state.names)
-        )
-        is_final = not elsewhere[series.state.codes[resumed]].any()
+        state = series.state.codes
+        is_final = not np.isin(state[resumed], state[np.setdiff1d(rows, resumed)]).any()
         if is_final or _forgets_its_pair(moves, resumed):
             series.ask(
                 resumed,
@@ -66,9 +64,9 @@ def _forgets_its_pair(moves: Moves, suspect: Ints, firsts: Ints | None = None) -
     ordinary = series.sample[moves.arrived[series.sample]]
     rows = np.append(suspect, ordinary[~np.isin(ordinary, suspect)])
     is_suspect, weight = np.arange(len(rows)) < len(suspect), series.counts[rows]
-    pair = pd.factorize(joint_codes(series.state.take(rows), series.action.take(rows)))[0]
+    pair = series.pairs_of(rows, by_period=False)
     arrival, names = pd.factorize(moves.next_state.codes[rows])
-    cell = pd.factorize(pair * len(names) + arrival)[0]
+    cell = group_numbers(pair, arrival)
     resets, usual, own = weight * is_suspect, weight * ~is_suspect, ~is_suspect
     drawn, total = np.bincount(arrival, resets)[arrival], resets.sum()
     if firsts is not None:

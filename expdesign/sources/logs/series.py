@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from expdesign.sources.columns import title_words
-from expdesign.sources.labels import Labels, find, joint_codes
+from expdesign.sources.columns import title_words, titled
+from expdesign.sources.labels import Labels, find, group_numbers
 from expdesign.sources.table import InputTable
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError, number
@@ -86,9 +86,9 @@ class Series:
         restored[self.order] = values
         return restored
 
-    def part(self, rows: Ints) -> InputTable:
-        """The table of the rows at these positions."""
-        return self.table.take(rows if self.order is None else self.order[rows])
+    def part(self, rows: Ints, *fields: str) -> InputTable:
+        """The table of the rows at these positions; with only these `fields`, if any are named."""
+        return self.table.take(rows if self.order is None else self.order[rows], *fields)
 
     def labels(self, field: str) -> Labels:
         """A column of labels, which may be empty."""
@@ -123,8 +123,12 @@ class Series:
     @cached_property
     def pairs(self) -> Ints:
         """Each row's state and action, and its period if outcomes differ by that, as a number from 0."""
-        periods = [self.labels("period")] if self.table.has("period") else []
-        return pd.factorize(joint_codes(self.state, self.action, *periods))[0]
+        return self.pairs_of(np.arange(len(self)))
+
+    def pairs_of(self, rows: Ints, *, by_period: bool = True) -> Ints:
+        """Like `pairs`, numbered among these `rows` alone."""
+        periods = [self.labels("period")] if by_period and self.table.has("period") else []
+        return group_numbers(*(labels.codes[rows] for labels in (self.state, self.action, *periods)))
 
     @cached_property
     def counts(self) -> Floats:
@@ -184,7 +188,7 @@ class Series:
     def rewards(self, rows: Ints) -> Floats:
         """The rewards in `rows`, which need not be counted and so may have none: NaN there."""
         with contextlib.suppress(InputError):
-            return self.part(rows).readings("reward")
+            return self.part(rows, "reward").readings("reward")
         return np.full(len(rows), np.nan)
 
     def as_states(self, labels: Labels, rows: Ints) -> Ints:
@@ -261,7 +265,9 @@ def _keys(table: InputTable) -> Ints | None:
         del columns[0]
     if table.has("episode") and table.has("batch") and not is_panel:  # Each batch may count from 0 again.
         columns.insert(0, table.labels("batch", empty=True))
-    return joint_codes(*columns) if columns else None
+    if len(columns) < 2:
+        return columns[0].codes if columns else None
+    return group_numbers(*(labels.codes for labels in columns))
 
 
 def _restarts(when: Floats) -> Ints | None:
@@ -274,8 +280,7 @@ def _restarts(when: Floats) -> Ints | None:
 
 def _times(table: InputTable, field: str = "time") -> tuple[Floats, bool]:
     """A column of times, and whether they are dates, which count in days."""
-    example = table.take(np.arange(min(len(table), 1))).labels(field, empty=True).names
-    if not example or re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", example[0]):
+    if re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", _first_cell(table, field)):
         numbers = table.numbers(field)
         days = _compact_days(numbers)
         return (numbers, False) if days is None else (days, True)
@@ -292,6 +297,10 @@ def _times(table: InputTable, field: str = "time") -> tuple[Floats, bool]:
             (whole[0] == whole[-1])[labels.codes], field, f"may have the day or the month first. {advice}"
         )
     return best[labels.codes], True
+
+
+def _first_cell(table: InputTable, field: str) -> str:
+    return "".join(table.take(np.arange(min(len(table), 1)), field).labels(field, empty=True).names)
 
 
 def _compact_days(numbers: Floats) -> Floats | None:
@@ -318,31 +327,34 @@ def _days(names: list[str], form: str) -> Floats:
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy() / 86_400
 
 
-def is_named_as_time(title: str) -> bool:
+def _is_named_as_time(title: str) -> bool:
     """Whether a title is that of a column of dates, or of one that counts time."""
     words = " ".join(title_words(title).split())
     return bool(_DATE_WORDS.search(words) or _TIME_WORDS.fullmatch(words))
 
 
-def time_column(table: InputTable, candidates: list[str]) -> str | None:
-    """The field among `candidates` that holds the times of a table that has no column of that name.
+def with_time_column(table: InputTable) -> InputTable:
+    """The table with an unread column as its times, if one holds them.
 
     That is a column of dates, or of numbers under a title such as ``week``, that tells the rows of each
     series apart. In a panel, one that speaks against the order of the rows and cannot be used is asked about.
     """
-    listed = arrange(table, needs_times=False)
+    # A log with next states needs no times, so only a column that is named like one may hold them.
+    titles = [title for title in table.unread() if not table.has("next_state") or _is_named_as_time(title)]
+    if not titles:
+        return table
+    listed, more = arrange(table, needs_times=False), table.read_more(titles)
     within = ~listed.begins[1:]
     rising, unsorted, unclear = list[tuple[int, str]](), list[str](), list[str]()
-    for field in candidates:
-        title = table.title(field)
-        example = "".join(table.take(np.arange(1)).labels(field, empty=True).names)
-        is_named = is_named_as_time(title) or re.search(r"\d[-/. ]\w+[-/., ]+\d\d", example) is not None
+    for field in filter(more.has, map(titled, titles)):
+        title, example = more.title(field), _first_cell(more, field)
+        is_named = _is_named_as_time(title) or re.search(r"\d[-/. ]\w+[-/., ]+\d\d", example) is not None
         try:
-            when, dated = _times(table, field) if is_named else (table.numbers(field), False)
+            when, dated = _times(more, field) if is_named else (more.numbers(field), False)
         except InputError:
-            if is_named and "" not in (labels := listed.labels(field)).names:
-                steps = np.diff(labels.ranks())[within]
-                is_dated = _DATE_WORDS.search(title_words(title)) or not is_named_as_time(title)
+            if is_named and "" not in (labels := more.labels(field, empty=True)).names:
+                steps = np.diff(listed.of(labels.ranks()))[within]
+                is_dated = _DATE_WORDS.search(title_words(title)) or not _is_named_as_time(title)
                 if (steps != 0 if is_dated else steps < 0).any():
                     unclear.append(field)
             continue
@@ -358,14 +370,14 @@ def time_column(table: InputTable, candidates: list[str]) -> str | None:
             is_date = dated or _DATE_WORDS.search(title_words(title))
             (unsorted if is_date and is_distinct else unclear).append(field)
     if rising and not (unsorted and min(rising)[0] == 2):
-        return min(rising)[1]
+        return table.with_field("time", min(rising)[1], more)
     if len(unsorted) == 1:
-        return unsorted[0]
+        return table.with_field("time", unsorted[0], more)
     if (unsorted or unclear) and not table.has("next_state"):
-        title = table.title((unsorted + unclear)[0])
+        title = more.title((unsorted + unclear)[0])
         raise InputError(
             f"{table.name}: the column {title!r} looks like a time, but does not show that the rows are in "
             f"order. Name the column to sort by, as in --column time={title!r}, or go by the order of the "
             "rows with --column time=. If the file holds several series, name theirs with --column unit=NAME"
         )
-    return None
+    return table

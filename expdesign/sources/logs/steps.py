@@ -1,6 +1,5 @@
 """One log, read and checked, before its labels are matched to a problem."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -10,26 +9,17 @@ import pandas as pd
 from expdesign.collection import is_store, read_store
 from expdesign.model import Check, Counts
 from expdesign.model.violations import REASON_JOINER
-from expdesign.sources.columns import titled
-from expdesign.sources.labels import MISSING, Labels, joint_codes
-from expdesign.sources.logs import endings, independence, markov, order, panels
+from expdesign.sources.labels import MISSING, Labels, first_rows, group_numbers
+from expdesign.sources.logs import copies, endings, markov, order, panels
 from expdesign.sources.logs.censoring import Censoring, allow_for_censoring
-from expdesign.sources.logs.draws import has_draws
+from expdesign.sources.logs.draws import check_shared_draws, has_draws
 from expdesign.sources.logs.readings import States, columns_to_read, states_of
 from expdesign.sources.logs.report import Report
 from expdesign.sources.logs.resets import settle_resets
-from expdesign.sources.logs.series import (
-    FLAG_FIELDS,
-    SERIES_FIELDS,
-    Moves,
-    is_named_as_time,
-    sample_of,
-    time_column,
-)
+from expdesign.sources.logs.series import FLAG_FIELDS, Moves, sample_of, with_time_column
 from expdesign.sources.periods import periods_of
 from expdesign.sources.rewards import Sense, rewards_of
 from expdesign.sources.table import InputTable, read_table
-from expdesign.sources.text import first_rows
 from expdesign.support.arrays import Bools, Floats
 from expdesign.support.errors import InputError
 from expdesign.support.files import is_file
@@ -40,18 +30,8 @@ LogSource: TypeAlias = TableSource | Counts
 
 #: Columns that a log may have and a model may not.
 _LOG_ONLY = ("truncated", "episode", "count", "batch")
-_SAMPLING_FIELDS = ("n", "samples", "probability", "draw", "seed", "withheld")
-_LOG_FIELDS = (
-    "next_state",
-    "reward",
-    "terminated",
-    "done",
-    "unit",
-    "time",
-    "period",
-    *_SAMPLING_FIELDS,
-    *_LOG_ONLY,
-)
+_SAMPLING = ("n", "samples", "probability", "draw", "seed", "withheld")
+LOG_FIELDS = ("next_state", "reward", "terminated", "done", "unit", "time", "period", *_SAMPLING, *_LOG_ONLY)
 #: Joins the ids of several batches in one cell.
 BATCH_JOINER = "+"
 #: So many rows of a long log show whether its rows repeat.
@@ -111,36 +91,12 @@ def read_log_table(
     """Read the columns of a log, and those for `more` fields. Times under another title are found too."""
     names, parts = columns_to_read(options)
     required = ["action"] if parts and "state" not in names else ["state", "action"]
-    fields = [field for field in ("state", *_LOG_FIELDS, *more, *parts) if field not in required]
+    fields = [field for field in ("state", *LOG_FIELDS, *more, *parts) if field not in required]
     # Resets and a last period are found by the order of the rows, so those are not tallied.
     tally = options.autoreset is None and not options.horizon
     table = read_table(source, required, fields, names=names, empty=empty, tally=tally)
-    if is_model(table) or len(table) < 2:
-        return table
-    # The table is read again for the other columns that may hold its times, or mark its endings.
-    times, flags, unread = [], [], dict.fromkeys(table.unread())
-    if not (table.has("time") or "time" in names):
-        # A log with next states needs no times, so only a column that is named like one may hold them.
-        times = [titled(each) for each in unread if not table.has("next_state") or is_named_as_time(each)]
-    if not ("terminated" in names or options.discount == 0 or table.has("terminated") or table.has("done")):
-        has_series = any(map(table.has, SERIES_FIELDS))
-        flags = [titled(each) for each in unread if endings.may_mark_endings(each, has_series=has_series)]
-    if not (times or flags):
-        return table
-    if table.file_order is not None:
-        table = read_table(source, required, fields, names=names)
-    wider = read_table(source, required, list(dict.fromkeys([*fields, *times, *flags])), names=names)
-    if len(wider) != len(table):
-        return table
-    for field in filter(wider.has, flags):
-        with contextlib.suppress(InputError):  # A column that cannot be read holds no flags.
-            head = wider.take(np.arange(min(len(wider), 999)))
-            if len(head.labels(field, empty=True).names) <= 3 and wider.holds_flags(field):
-                labels = wider.labels(field, empty=True)
-                labels = labels.renamed(["1" if name in ("x", "X") else name for name in labels.names])
-                table = table.with_column(endings.UNREAD_FLAG + wider.title(field).strip(), labels)
-    found = time_column(wider, times) if times else None
-    return table if found is None else table.with_field("time", found, wider)
+    is_settled = is_model(table) or len(table) < 2 or table.has("time") or "time" in names
+    return table if is_settled else with_time_column(table)
 
 
 def read_steps(
@@ -153,7 +109,7 @@ def read_steps(
     read = [_opened(log, options) for log in logs]
     stored = [str(label) for log, _ in read if isinstance(log, Counts) for label in log.problem.states]
     tables = [log for log, _ in read if isinstance(log, InputTable)]
-    order.check_overlap(tables, options)
+    copies.check_overlap(tables, options)
     states = states_of(tables, options, {*declared, *stored})
     return [
         _steps_of_counts(log, name, options) if isinstance(log, Counts) else _steps_of_table(log, states)
@@ -171,7 +127,7 @@ def _opened(log: LogSource | InputTable, options: SourceOptions) -> tuple[Counts
 
 
 def _steps_of_counts(counts: Counts, name: str, options: SourceOptions) -> Steps:
-    table = read_table(counts.to_frame(), ["state", "action"], _LOG_FIELDS, empty=True).named(name)
+    table = read_table(counts.to_frame(), ["state", "action"], LOG_FIELDS, empty=True).named(name)
     minimize = counts.problem.minimize if options.costs is None else options.costs
     plain = SourceOptions(minimize=minimize, periods=options.periods)
     return _steps_of_table(table, States(plain, [None], ()))._replace(
@@ -211,8 +167,8 @@ def _steps_of_table(given: InputTable, states: States) -> Steps:
         )
 
     if not is_coupled:  # Rows that name their draws are checked by those.
-        independence.check_copies(series, report)
-        independence.check_shared_draws(series, report)
+        copies.check_copies(series, report)
+        check_shared_draws(series, report)
     sampled = _sampled_rewards(moves, reward, kept, has_own=options.rewards is None and not is_late)
     readings = states.readings(series.part(series.sample)) if states.is_binned else []
     markov.check_markov(moves, sampled, readings, -1.0 if sense.minimize else 1.0, report)
@@ -242,10 +198,7 @@ def _steps_of_table(given: InputTable, states: States) -> Steps:
         checks=tuple(report.checks),
         violations=(*(check.detail for check in report.checks if check.result == "failed"), *withheld),
     )
-    if is_coupled:
-        return steps
-    _refuse_repeated_batch(steps)
-    return _grouped(steps, is_counted)
+    return steps if is_coupled else _grouped(steps, is_counted)
 
 
 def _with_period_settled(table: InputTable, report: Report) -> InputTable:
@@ -259,12 +212,12 @@ def _with_period_settled(table: InputTable, report: Report) -> InputTable:
         return table
     if table.has("period") and options.periods is None:
         report.notes.append(f"Outcomes are taken to be alike in every period of {name} (see --periods).")
-    return table.without_field("period")
+    return table.without_fields("period")
 
 
 def _listed_moves(table: InputTable, states: States, report: Report) -> Moves:
     """The moves of a log that lists its next states."""
-    series = order.in_chain(order.arranged(table, report, is_linked=False), report)
+    series = order.in_chain(copies.arranged(table, report, is_linked=False), report)
     # A reading that is missing leaves its row out, where a label that is missing is a fault.
     acts = ~series.table.labels("state", empty=states.is_binned).is_empty()
     acts = series.of(acts) & order.timely_rows(series, report)
@@ -305,7 +258,7 @@ def _left_out(moves: Moves, options: SourceOptions) -> set[tuple[str, str]]:
     if options.autoreset == "next-step":
         return set()
     rows = np.flatnonzero(~(moves.ended | moves.arrived | series.closes))
-    rows = rows[~pd.Index(joint_codes(series.state.take(rows), series.action.take(rows))).duplicated()]
+    rows = rows[first_rows(series.pairs_of(rows))]
     pairs = ((series.state.at(row), series.action.at(row)) for row in rows.tolist())
     return {(state, action) for state, action in pairs if state and action not in MISSING}
 
@@ -333,21 +286,19 @@ def _starts(moves: Moves, options: SourceOptions) -> FirstStates:
 
 def _grouped(steps: Steps, is_counted: bool) -> Steps:
     """A long log with each distinct row once, where a sample shows that rows repeat. It only saves time."""
-    fields = filter(steps.table.has, ("state", "action", "next_state", "period"))
-    columns = [steps.table.labels(field, empty=True) for field in fields]
-    sample = slice(None, None, len(steps.table) // _SAMPLE_ROWS + 1)
-    if sample.step < 5:
+    table, fields = steps.table, ("state", "action", "next_state", "period")
+    if len(table) < 4 * _SAMPLE_ROWS:
         return steps
-    sampled = joint_codes(*(Labels(each.codes[sample], each.names) for each in columns))
-    if pd.Index(sampled + 1j * steps.reward[sample]).duplicated().mean() < 0.02:
+    sample = np.arange(0, len(table), len(table) // _SAMPLE_ROWS)
+    columns = [table.labels(field, empty=True).codes for field in fields if table.has(field)]
+    distinct = group_numbers(pd.factorize(steps.reward[sample])[0], *(codes[sample] for codes in columns))
+    if distinct.max() > 0.98 * len(sample):
         return steps
-    codes, rewards = pd.factorize(steps.reward)
-    flags = Labels(steps.ended.view(np.int8), ["0", "1"])
-    groups, _ = pd.factorize(joint_codes(*columns, flags, Labels(codes, [""] * len(rewards))))
+    groups = group_numbers(pd.factorize(steps.reward)[0], steps.ended.view(np.int8), *columns)
     count = np.bincount(groups, steps.samples if is_counted else None).astype(np.float64)
     rows = first_rows(groups)
     return steps._replace(
-        table=steps.table.take(rows), reward=steps.reward[rows], samples=count, ended=steps.ended[rows]
+        table=table.take(rows), reward=steps.reward[rows], samples=count, ended=steps.ended[rows]
     )
 
 
@@ -373,22 +324,3 @@ def _may_be_counts(table: InputTable, field: str, titles: str) -> InputError:
         f"{table.name} has a column that may say how often each row was seen ({titles}). "
         f"If it does, give --column count=NAME; if not, --column {field}="
     )
-
-
-def _refuse_repeated_batch(steps: Steps) -> None:
-    """Raise if a batch of counts was pasted in twice: its outcomes vary, yet every row has an exact twin."""
-    table = steps.table
-    if not (steps.batches and table.has("count")):
-        return
-    pair = table.groups("batch", "state", "action", "period")
-    rows = pd.DataFrame(
-        {"outcome": table.groups("next_state", within=pair), "reward": steps.reward, "count": steps.samples}
-    )
-    if (again := rows.duplicated()).any():
-        batch = table.labels("batch", empty=True).codes
-        varies = np.bincount(pair, ~again)[pair] > 1
-        is_copy = rows.duplicated(keep=False).groupby(batch).transform("all")
-        is_random = (varies & (rows["count"] > 1)).groupby(batch).transform("any")
-        table.check(
-            ~(again & is_copy & is_random).to_numpy(), "batch", "starts again: samples may count only once"
-        )
