@@ -27,6 +27,7 @@ from expdesign.sources.logs.steps import BATCH_JOINER, LogSource, Steps, read_st
 from expdesign.sources.pairs import problem_name
 from expdesign.sources.periods import by_period, periods_of
 from expdesign.sources.rewards import common_sense
+from expdesign.support import progress
 from expdesign.support.display import Note
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, write_table
@@ -84,6 +85,8 @@ def read_log(
             options = dataclasses.replace(options, discount=0)
     sources = listed(logs)
     steps, states = read_steps(sources, options, declared_labels(options, problem) if sources else ())
+    if sources:
+        progress.report("reading", 65, 100)
     minimize = common_sense((log.sense for log in steps), problem)
     if problem is not None:
         counts = _count_all(steps, _as_declared(problem, options) if sources else problem)

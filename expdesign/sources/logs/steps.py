@@ -20,6 +20,7 @@ from expdesign.sources.logs.series import FLAG_FIELDS, Moves, sample_of, with_ti
 from expdesign.sources.periods import periods_of
 from expdesign.sources.rewards import Sense, rewards_of
 from expdesign.sources.table import InputTable, read_table
+from expdesign.support import progress
 from expdesign.support.arrays import Bools, Floats
 from expdesign.support.errors import InputError
 from expdesign.support.files import is_file
@@ -94,7 +95,10 @@ def read_log_table(
     fields = [field for field in ("state", *LOG_FIELDS, *more, *parts) if field not in required]
     # Resets and a last period are found by the order of the rows, so those are not tallied.
     tally = options.autoreset is None and not options.horizon
+    # Parsing takes about 30% of the time, the checks 35%, and counting the rest.
+    progress.report("reading", 0, 100)
     table = read_table(source, required, fields, names=names, empty=empty, tally=tally)
+    progress.report("reading", 30, 100)
     is_settled = is_model(table) or len(table) < 2 or table.has("time") or "time" in names
     return table if is_settled else with_time_column(table)
 
