@@ -210,7 +210,7 @@ class NavigationBound(NamedTuple):
         priced = counts.problem.costs * weights
         return cls(weights, is_rival, priced[plug_in.best].sum() / priced[is_rival].sum())
 
-    def best_flow(self, model: EpisodeModel, in_hand: Floats, budget: float) -> Floats:
+    def best_occupancy(self, model: EpisodeModel, in_hand: Floats, budget: float) -> Floats:
         """The occupancy measure n of `model` that costs `budget` and minimises U(in_hand + n).
 
         It is min p + balance·q, where m ≥ u·w on rivals, m ≥ v·w on optimal pairs, p·u ≥ 1 and q·v ≥ 1. That
@@ -283,7 +283,7 @@ class MdpNas(InEpisodes):
         bound = NavigationBound.of(counts)
         least = self.exploration * bound.weights.mean() / np.sqrt(mean_total(counts, budget))
         bound = bound._replace(weights=wanted * np.maximum(bound.weights, least))
-        policy = model.hedged(model.policy(bound.best_flow(model, counts.n, budget)), spread)
+        policy = model.hedged(model.policy(bound.best_occupancy(model, counts.n, budget)), spread)
         return Logging(policy.mixed(spread, min(counts.samples**-self.decay, 1.0)), self.episode_length)
 
 

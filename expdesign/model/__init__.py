@@ -3,10 +3,10 @@
 from expdesign.model.counts import Counts
 from expdesign.model.estimation import Estimate, Estimator, estimate
 from expdesign.model.knowledge import Knowledge
-from expdesign.model.mdp import MDP, Solution
+from expdesign.model.mdp import MDP
 from expdesign.model.outcomes import Outcomes
 from expdesign.model.pairs import UNKNOWN_ACTION, Label
-from expdesign.model.policy import Policy
+from expdesign.model.policy import Policy, Solution
 from expdesign.model.posterior import Posterior
 from expdesign.model.prior import Prior
 from expdesign.model.problem import Problem

@@ -12,10 +12,10 @@ from expdesign.model.chains import is_far_sighted
 from expdesign.model.control_variates import reweighted
 from expdesign.model.counts import Counts
 from expdesign.model.endings import EndlessError
-from expdesign.model.mdp import MDP, Solution
+from expdesign.model.mdp import MDP
 from expdesign.model.parameters.beliefs import posterior_draws
 from expdesign.model.parameters.ensemble import Ensemble
-from expdesign.model.policy import Policy, PolicyLike
+from expdesign.model.policy import Policy, PolicyLike, Solution
 from expdesign.model.posterior import Posterior, Unseen, nearly_undiscounted, shrunk
 from expdesign.model.prior import PRIOR, Prior, rarity
 from expdesign.support.arrays import Bools, Floats, Ints

@@ -17,11 +17,10 @@ from expdesign.model.endings import NEVER_ENDS, EndlessError
 from expdesign.model.forms import dense_model
 from expdesign.model.outcomes import SUM_TOLERANCE, Outcomes
 from expdesign.model.pairs import by_state, shaped
-from expdesign.model.policy import Policy, PolicyLike
+from expdesign.model.policy import Policy, PolicyLike, Solution
 from expdesign.model.problem import Problem, each_period, gather_rows
 from expdesign.model.solving import (
     backward_induction,
-    one_hot,
     optimise,
     optimise_fully,
     period_occupancy,
@@ -31,57 +30,12 @@ from expdesign.model.solving import (
 from expdesign.model.space import shared_outcomes
 from expdesign.model.transitions import Transitions
 from expdesign.model.units import Link, Units
-from expdesign.support.arrays import Floats, Ints
+from expdesign.support.arrays import Floats
 from expdesign.support.display import Tabular
 from expdesign.support.errors import InputError
 
 #: A regret below this share of the largest value is rounding, and is reported as 0.
 _REGRET_RESOLUTION = 1e-10
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Solution(Tabular):
-    """v* for each state, an optimal pair in each, and a bound on the error of both, rounding apart.
-
-    Attributes
-    ----------
-    problem
-        The problem.
-    values
-        v*: shape (S,), or (T, S) with periods.
-    pairs
-        The position of an optimal pair, in the same shape.
-    error
-        The bound on the error.
-    """
-
-    problem: Problem
-    values: Floats
-    pairs: Ints
-    error: float
-
-    @cached_property
-    def policy(self) -> Policy:
-        """An optimal policy."""
-        return Policy(self.problem, one_hot(self.pairs, self.problem.n_pairs))
-
-    @property
-    def value(self) -> float:
-        """The optimal value at the start, or its mean over the states where there is no start."""
-        return self.problem.at_start(self.values)
-
-    def to_frame(self) -> pd.DataFrame:
-        """``state, action, value``, after ``period`` if there are any.
-
-        Returns
-        -------
-        DataFrame
-        """
-        periods = np.indices(self.pairs.shape)[:-1].reshape(-1, self.pairs.size)
-        return self.problem.labelled(self.pairs.ravel(), *periods, value=self.values.ravel())
-
-    def __repr__(self) -> str:
-        return f"Solution(value={self.value:.7g}, {self.problem.n_states} states)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -343,7 +297,7 @@ class MDP(Tabular):
         """
         if tolerance is None:
             return self._solution
-        if not (isinstance(tolerance, Real) and tolerance > 0):
+        if not (isinstance(tolerance, float | Real) and tolerance > 0):
             raise InputError(f"the tolerance must be above 0, not {tolerance!r}")
         return self._solve(tolerance)
 

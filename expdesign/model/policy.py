@@ -1,7 +1,8 @@
-"""Policies, stochastic or not."""
+"""Policies, stochastic or not, and an optimal one with its values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -306,3 +307,48 @@ class Policy(Tabular):
         kind = "deterministic" if self.is_deterministic else "stochastic"
         periods = f", {self.problem.periods} periods" if self.problem.periods else ""
         return f"Policy({kind}, {self.problem.n_states} states{periods})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Tabular):
+    """v* for each state, an optimal pair in each, and a bound on the error of both, rounding apart.
+
+    Attributes
+    ----------
+    problem
+        The problem.
+    values
+        v*: shape (S,), or (T, S) with periods.
+    pairs
+        The position of an optimal pair, in the same shape.
+    error
+        The bound on the error.
+    """
+
+    problem: Problem
+    values: Floats
+    pairs: Ints
+    error: float
+
+    @cached_property
+    def policy(self) -> Policy:
+        """An optimal policy."""
+        return Policy(self.problem, one_hot(self.pairs, self.problem.n_pairs))
+
+    @property
+    def value(self) -> float:
+        """The optimal value at the start, or its mean over the states where there is no start."""
+        return self.problem.at_start(self.values)
+
+    def to_frame(self) -> pd.DataFrame:
+        """``state, action, value``, after ``period`` if there are any.
+
+        Returns
+        -------
+        DataFrame
+        """
+        periods = np.indices(self.pairs.shape)[:-1].reshape(-1, self.pairs.size)
+        return self.problem.labelled(self.pairs.ravel(), *periods, value=self.values.ravel())
+
+    def __repr__(self) -> str:
+        return f"Solution(value={self.value:.7g}, {self.problem.n_states} states)"

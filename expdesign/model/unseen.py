@@ -54,32 +54,36 @@ class NewOutcomes:
         slots = np.minimum(np.ceil(mean / scale), prior.new_outcomes).astype(np.int64)
         self.owners = owners = np.repeat(np.arange(problem.n_units), slots)
         self._shape, self._scale = (mean / scale)[owners] / slots[owners], scale[owners]
-        self._is_blank = np.diff(seen.offsets) == 0
+
+        # The unit of each outcome; and each unit's state, samples and mean return.
+        self._units, self._states = seen.pairs(), problem.pair_state[problem.link.pair]
+        n, self._is_blank = seen.pair_sum(seen.weight), np.diff(seen.offsets) == 0
         self._means = seen.moments(future[:-1], 1.0)[0]
+
         # A reward for ending belongs to the ending: paid on the way, it could be earned again and again.
         self._goes_on = goes_on = seen.next_state < problem.n_states
         self._rewards = seen.reweighted(seen.weight * goes_on).moments(future[:-1], 0.0)[0]
         self._range = (seen.reward[goes_on].min(), seen.reward[goes_on].max()) if goes_on.any() else (0, 0)
-        self._units, singletons = seen.pairs(), np.flatnonzero(seen.weight <= 1)
-        n, size = seen.pair_sum(seen.weight), problem.n_states
-        cells = _cells(problem, n)
+
+        # The patterns of unit k are the outcomes `_singletons[_first[k]:_last[k]]`.
+        cells, singletons = _cells(problem, n), np.flatnonzero(seen.weight <= 1)
         self._singletons = singletons[np.argsort(cells[self._units[singletons]], kind="stable")]
         sorted_cells = cells[self._units[self._singletons]]
         self._first, self._last = (np.searchsorted(sorted_cells, cells + k) for k in (0, 1))
         self._running_shares = np.cumsum(seen.normalised().weight)
-        self._states = problem.pair_state[problem.link.pair]
+
+        # For `_surplus_share`: the spread of the rewards in each unit's state, and the unit's rarity.
+        sources, size = self._states[self._units], problem.n_states
         squares = seen.weight * goes_on * (seen.reward - self._rewards[self._units]) ** 2
-        variances = np.bincount(self._states[self._units], squares, size) / np.maximum(
-            np.bincount(self._states, n, size), 1.0
-        )
-        self._spreads, largest = np.sqrt(variances)[self._states], np.ones(size)
+        samples, largest = np.maximum(np.bincount(self._states, n, size), 1.0), np.ones(size)
+        self._spreads = np.sqrt(np.bincount(sources, squares, size) / samples)[self._states]
         np.maximum.at(largest, self._states, n)
         self._rarity = rarity(n, largest[self._states], prior)
-        moves = np.sort(seen.next_state * problem.n_states + self._states[self._units])
+
+        moves = np.sort(seen.next_state * size + sources)
         moves = moves[np.diff(moves, prepend=-1) > 0]  # np.unique hashes, which is far slower on millions.
-        sources = np.bincount(moves // problem.n_states, minlength=problem.n_states + 1)
-        self._is_hub = sources > prior.hub_ratio * np.median(sources[:-1])
-        self._is_hub[-1] = True
+        entrances = np.bincount(moves // size, minlength=size + 1)
+        self._is_hub = np.append(entrances[:-1] > prior.hub_ratio * np.median(entrances[:-1]), True)
 
     def draw(self, generator: np.random.Generator) -> Outcomes:
         """New outcomes for each unit, with weights on the scale of its counts."""

@@ -1,10 +1,13 @@
 """`designed-behavior` and `explorer`, as users run them."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from helpers import counts_of, mdp_of, random_mdp
 
 import expdesign as xd
+from expdesign.design.tuning import Tuning
 
 PLANNED = ["designed-behavior", "explorer"]
 
@@ -167,3 +170,12 @@ def test_thin_data_go_first_to_what_the_best_policy_may_use():
     rows += [(state, action, "home", 1, 0.0) for state in ("bad", "good") for action in "xy"]
     counts = counts_of(rows, discount=0.9, start="home")
     assert chance(xd.allocate(counts, 20, strategy="designed-behavior"), "home", "right") > 0.55
+
+
+def test_a_study_can_vary_the_constants_of_the_episode_designs():
+    mdp = random_mdp(0, discount=0.9, start=0)
+    counts = xd.run(mdp, 300, strategy="uniform", rng=0).counts
+    aimless = dataclasses.replace(xd.get_strategy("explorer"), tuning=Tuning(wander=1.0, episode_pace=2.0))
+    chances = xd.allocate(counts, 500, strategy=aimless).policy.probabilities
+    assert chances == pytest.approx(xd.Policy.from_weights(mdp.problem, 1 / (1 + counts.n)).probabilities)
+    assert aimless.pace(counts) == 600

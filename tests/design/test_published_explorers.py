@@ -31,7 +31,9 @@ def test_mdp_nas_solves_the_papers_program_over_stationary_distributions(seed):
     least = cp.Problem(cp.Minimize(bound), [cp.sum(shares) == 1, navigation]).solve()
 
     counts = expected_counts(mdp, np.full(9, 1e5))
-    flow = NavigationBound.of(counts).best_flow(EpisodeModel.of(counts, 10**6, 1e6), np.zeros(9), 1e6)[:-1]
+    flow = NavigationBound.of(counts).best_occupancy(EpisodeModel.of(counts, 10**6, 1e6), np.zeros(9), 1e6)[
+        :-1
+    ]
     shares.value = flow / flow.sum()
     assert np.max(navigation.violation()) < 1e-4
     assert bound.value == pytest.approx(least, rel=0.01)

@@ -43,3 +43,17 @@ def test_pessimism_lowers_the_regret_on_near_optimal_logs():
     assert fitted.values == pytest.approx(fitted.model.evaluate(fitted.policy))
     result = xd.run(mdp, 5000, behavior="egreedy:0.2", estimator="plug-in", rng=0)
     assert result.certificate.policy.to_dict() == result.policy.to_dict() != fitted.policy.to_dict()
+
+
+def test_posterior_samples_follow_the_given_priors_unevenness():
+    """A rare action in a quiet state borrows less from a noisy state's outcomes, the rarer it counts."""
+    problem = xd.Problem.from_pairs([(s, a) for s in range(2) for a in range(2)], discount=0.5)
+    pairs, rng = np.repeat(np.arange(4), [400, 2, 2, 2]), np.random.default_rng(0)
+    rewards = rng.normal(size=len(pairs)) * np.where(pairs < 2, 0.01, 10)
+    counts = xd.Counts.from_rows(problem, pairs, np.arange(len(pairs)) % 2, rewards)
+
+    def spread(unevenness):
+        models = xd.Posterior(counts, xd.Prior(unevenness=unevenness)).models(50, rng=0)
+        return np.std([model.rewards[1] for model in models])
+
+    assert spread(4.0) < spread(1e4) / 3
