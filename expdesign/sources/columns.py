@@ -205,8 +205,11 @@ class Wanted:
 
     def score(self, header: Sequence[str]) -> tuple[int, int, bool]:
         """How well a row serves as the header: its required fields, all its fields, and any width at all."""
-        found = {} if self._keys.isdisjoint(map(_key, header)) else self._candidates(header)
-        return sum(name in found for name in self.required), len(found), sum(map(bool, header)) > 1
+        keys = {*map(_key, header)}
+        found = {} if keys.isdisjoint(self._keys) else self._candidates(header)
+        # Where no field is sought, as in a matrix, the title "state" still marks the header.
+        size = len(found) if self.required or self.optional else int("state" in keys)
+        return sum(name in found for name in self.required), size, sum(map(bool, header)) > 1
 
     def best_row(self, rows: Sequence[Sequence[str]]) -> int:
         """The first of `rows` that serves best as the header."""

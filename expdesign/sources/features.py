@@ -159,7 +159,10 @@ def _limits(table: InputTable) -> tuple[Floats, Floats]:
 
 
 def _columns(table: InputTable) -> Floats:
-    return np.column_stack([table.numbers(title) for title in table.others])
+    try:
+        return np.column_stack([table.numbers(title) for title in table.others])
+    except InputError as error:
+        raise InputError(f"{error}. Each further column is a feature: remove any that is not") from None
 
 
 def pair_candidates(source: Problem | Counts, features: Features) -> Candidates:

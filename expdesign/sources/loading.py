@@ -20,7 +20,7 @@ from expdesign.sources.episodes import episodes_frame, is_d4rl, is_episode
 from expdesign.sources.functions import from_function
 from expdesign.sources.logs import read_log
 from expdesign.sources.logs.readings import states_of
-from expdesign.sources.logs.series import FLAG_FIELDS, SERIES_FIELDS
+from expdesign.sources.logs.series import FLAG_FIELDS, SERIES_FIELDS, with_time_column
 from expdesign.sources.logs.steps import LOG_FIELDS, LogSource, is_model, read_log_table
 from expdesign.sources.matrices import read_matrix, read_prism
 from expdesign.sources.models import MODEL_FIELDS, model_of
@@ -224,7 +224,8 @@ def _load_table(source: Any, options: SourceOptions) -> MDP | list[Any]:
             return model
         is_paid = table.has("reward") and title_suggests(table.title("reward")) != "cost"
         is_listed = "time" in (options.columns or {}) or options.lagged is not None or options.discount == 0
-        if not (is_paid or is_listed or any(map(table.has, (*SERIES_FIELDS, *FLAG_FIELDS, "probability")))):
+        is_log = is_paid or is_listed or any(map(table.has, (*SERIES_FIELDS, *FLAG_FIELDS, "probability")))
+        if not (is_log or (table := with_time_column(table, options)).has("time")):
             raise InputError(
                 f"{missing_column(table.name, 'next_state', table.header, 'next_state')}. "
                 "If it only lists the allowed pairs, give it as --actions too"

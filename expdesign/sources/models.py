@@ -8,7 +8,7 @@ import numpy as np
 from expdesign.model import MDP, Problem
 from expdesign.model.outcomes import SUM_TOLERANCE
 from expdesign.sources.declarations import declare_model
-from expdesign.sources.labels import beyond, in_order, some, spell
+from expdesign.sources.labels import MISSING, beyond, in_order, some, spell
 from expdesign.sources.pairs import problem_of_tables, typed_labels
 from expdesign.sources.periods import by_period, model_by_period, period_count, periods_of, rows_by_period
 from expdesign.sources.rewards import rewards_of
@@ -32,7 +32,7 @@ def model_of(table: InputTable, options: SourceOptions) -> MDP:
     try:
         chances = table.numbers("probability")
     except InputError as error:
-        if any(map(_FORMULA.search, table.labels("probability").names)):
+        if any(map(_FORMULA.search, set(table.labels("probability").names) - MISSING)):
             raise InputError(f"{error}. A model with formulas needs --parameters FILE") from None
         raise
     table.check(

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from expdesign.model import Label, Problem
-from expdesign.sources.columns import Cells, Wanted, missing_column, titled
+from expdesign.sources.columns import Cells, Wanted, missing_column, title_suggests, titled
 from expdesign.sources.formats import read_cells
 from expdesign.sources.labels import MISSING, Labels, as_label, group_numbers, spell
 from expdesign.sources.text import read_numbers
@@ -164,6 +164,10 @@ class InputTable:
 
         def describe(row: int) -> str:
             value, what = spell(self._cells.columns[field][row].as_py()).strip(), field.replace("_", " ")
+            if field in self.others:
+                what = f"value of {field}"
+            elif field == "reward" and title_suggests(self.title(field)) == "cost":
+                what = "cost"
             return f"the {what} {value[:80]!r} {fault}" if value else f"the {what} is empty"
 
         self.require(holds, describe)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from expdesign import InputError
-from expdesign.sources import load, read_log
+from expdesign.sources import load, read_log, read_policy
 
 CLEAN = "state,action,reward,next_state,terminated,count\nA,x,1.5,B,false,1200\nB,y,-0.25,A,true,3\n"
 EXPECTED = [["A", "x", 1.5, "B", False, 1200], ["B", "y", -0.25, None, True, 3]]
@@ -135,3 +135,17 @@ def test_limits(write, monkeypatch):
     monkeypatch.setattr("expdesign.sources.text.MAX_ROWS", 1)
     with pytest.raises(InputError, match=r"2 rows in .* more than the limit of 1"):
         load(write("log.csv", CLEAN.strip()))
+
+
+@pytest.mark.parametrize("above", [[], ["Now,,Next year,,"]])
+def test_a_matrix_whose_chances_fall_evenly_or_have_exponents_holds_no_times(write, above):
+    rows = ["a,x,7.5E-01,2.5E-01,1", "a,y,5.0E-01,5.0E-01,0", "b,x,2.5E-01,7.5E-01,0"]
+    model = load(write("m.csv", *above, "state,action,a,b,reward", *rows), discount=0.5)
+    assert model.solve().values == pytest.approx([5 / 3, 1 / 3])
+
+
+def test_a_policy_names_its_rows_that_match_no_state(write):
+    with pytest.raises(InputError, match="Its rows for 'O' match no state"):
+        read_policy(
+            write("p.csv", "state,action", "O,0", "1,0"), load("riverswim", env_options={"size": 2}).problem
+        )

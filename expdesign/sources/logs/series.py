@@ -16,6 +16,7 @@ from expdesign.sources.labels import Labels, find, group_numbers
 from expdesign.sources.table import InputTable
 from expdesign.support.arrays import Bools, Floats, Ints
 from expdesign.support.errors import InputError, number
+from expdesign.support.options import SourceOptions
 
 #: Columns that tell a log's series apart or order them, and those that mark the last row of an episode.
 SERIES_FIELDS, FLAG_FIELDS = ("episode", "unit", "time"), ("terminated", "truncated", "done")
@@ -32,6 +33,8 @@ _TIME_WORDS = re.compile(
     r"((time|visit|calendar) )?(t|time|timestep|step|period|year|quarter|month|week|day|hour|visit|wave|round"
     r"|cycle)( (no|nr|num|number|index))?"
 )
+#: Cells that look like a number or are empty, and those that look like a date.
+_NUMBER, _DATE = re.compile(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?"), re.compile(r"\d[-/. ]\w+[-/., ]+\d\d")
 #: Titles that count the steps themselves, and so go before a clock's.
 _COUNTERS = ("t", "step", "timestep", "time step", "period")
 
@@ -280,7 +283,7 @@ def _restarts(when: Floats) -> Ints | None:
 
 def _times(table: InputTable, field: str = "time") -> tuple[Floats, bool]:
     """A column of times, and whether they are dates, which count in days."""
-    if re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", _first_cell(table, field)):
+    if _NUMBER.fullmatch(_first_cell(table, field)):
         numbers = table.numbers(field)
         days = _compact_days(numbers)
         return (numbers, False) if days is None else (days, True)
@@ -333,7 +336,7 @@ def _is_named_as_time(title: str) -> bool:
     return bool(_DATE_WORDS.search(words) or _TIME_WORDS.fullmatch(words))
 
 
-def with_time_column(table: InputTable) -> InputTable:
+def with_time_column(table: InputTable, options: SourceOptions) -> InputTable:
     """The table with an unread column as its times, if one holds them.
 
     That is a column of dates, or of numbers under a title such as ``week``, that tells the rows of each
@@ -341,14 +344,14 @@ def with_time_column(table: InputTable) -> InputTable:
     """
     # A log with next states needs no times, so only a column that is named like one may hold them.
     titles = [title for title in table.unread() if not table.has("next_state") or _is_named_as_time(title)]
-    if not titles:
+    if not titles or len(table) < 2 or table.has("time") or "time" in (options.columns or {}):
         return table
     listed, more = arrange(table, needs_times=False), table.read_more(titles)
     within = ~listed.begins[1:]
     rising, unsorted, unclear = list[tuple[int, str]](), list[str](), list[str]()
     for field in filter(more.has, map(titled, titles)):
         title, example = more.title(field), _first_cell(more, field)
-        is_named = _is_named_as_time(title) or re.search(r"\d[-/. ]\w+[-/., ]+\d\d", example) is not None
+        is_named = _is_named_as_time(title) or bool(_DATE.search(example) and not _NUMBER.fullmatch(example))
         try:
             when, dated = _times(more, field) if is_named else (more.numbers(field), False)
         except InputError:

@@ -89,7 +89,7 @@ def is_model(table: InputTable) -> bool:
 def read_log_table(
     source: TableSource, options: SourceOptions, more: Sequence[str] = (), *, empty: bool = True
 ) -> InputTable:
-    """Read the columns of a log, and those for `more` fields. Times under another title are found too."""
+    """Read the columns of a log, and those for `more` fields."""
     names, parts = columns_to_read(options)
     required = ["action"] if parts and "state" not in names else ["state", "action"]
     fields = [field for field in ("state", *LOG_FIELDS, *more, *parts) if field not in required]
@@ -97,10 +97,7 @@ def read_log_table(
     tally = options.autoreset is None and not options.horizon
     # Parsing takes about 30% of the time, the checks 35%, and counting the rest.
     progress.report("reading", 0, 100)
-    table = read_table(source, required, fields, names=names, empty=empty, tally=tally)
-    progress.report("reading", 30, 100)
-    is_settled = is_model(table) or len(table) < 2 or table.has("time") or "time" in names
-    return table if is_settled else with_time_column(table)
+    return read_table(source, required, fields, names=names, empty=empty, tally=tally)
 
 
 def read_steps(
@@ -127,7 +124,7 @@ def _opened(log: LogSource | InputTable, options: SourceOptions) -> tuple[Counts
     if isinstance(log, Counts):
         return log, log.problem.name
     table = log if isinstance(log, InputTable) else read_log_table(log, options)
-    return table, table.name
+    return table if is_model(table) else with_time_column(table, options), table.name
 
 
 def _steps_of_counts(counts: Counts, name: str, options: SourceOptions) -> Steps:
