@@ -110,8 +110,8 @@ def estimate(
     counts
         The data.
     estimator
-        ``"plug-in"`` takes the best policy in the fitted model. On a log that picks rarely tried actions
-        which were lucky. ``"pessimistic"`` first takes up to two standard errors off an action that has far
+        ``"plug-in"`` takes the best policy in the fitted model, which on a log favours rarely tried actions
+        that were lucky. ``"pessimistic"`` first takes up to two standard errors off an action that has far
         fewer samples than another of its state, and is the plug-in where counts are about even. ``"lecture"``
         is the plug-in with ``unseen="uniform"``.
     unseen

@@ -203,7 +203,7 @@ def inspect(
     data: LogSource | Sequence[LogSource] = (),
     **fields: Any,
 ) -> Inspection:
-    """Look at anything that `load` takes, with the samples in `data`. `fields` are those of `SourceOptions`.
+    """Look at anything that `load` takes, with the samples in `data`.
 
     A log is counted even if it has no rewards yet.
 
