@@ -18,6 +18,7 @@ import numpy as np
 from expdesign.collection.strays import Strays, stray_generators
 from expdesign.collection.watching import Watch
 from expdesign.model import UNKNOWN_ACTION, Label, Problem
+from expdesign.model.problem import beyond_model
 
 
 class BadReturnError(Exception):
@@ -43,7 +44,7 @@ class Simulator(ABC):
     can_pause: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "problem", self.problem._beyond_model())
+        object.__setattr__(self, "problem", beyond_model(self.problem))
         known = self.problem.pair_action != UNKNOWN_ACTION
         self.problem.require(known, "a simulator needs the actions of every state")
 

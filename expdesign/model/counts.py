@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from expdesign.model.outcomes import Outcomes
 from expdesign.model.pairs import UNKNOWN_ACTION
 from expdesign.model.policy import Policy
-from expdesign.model.problem import Problem, gather_rows
+from expdesign.model.problem import Problem, gather_rows, joint_problem
 from expdesign.model.scenarios import Coupled, Draws, by_sequence, draw_labels, independent_part
 from expdesign.model.violations import (
     ALLOWED_FOR,
@@ -278,9 +278,7 @@ class Counts(Tabular):
             raise InputError(f"batch {min(repeated)} is already in the data: samples may count only once")
         problem, violations = self.problem, other.violations
         if other.problem is not problem:
-            if other.samples and not _is_same_model(problem, other.problem):
-                problem = problem._beyond_model(other.problem.reward_range, other.problem.closed)
-                problem = problem.replace(inferred=self.problem.inferred & other.problem.inferred)
+            if other.samples and (problem := joint_problem(problem, other.problem)) is not self.problem:
                 problem.check_outcomes(self.outcomes)
             if any(sentence.startswith(tuple(REFUTED.values())) for sentence in violations):
                 problem, refuted = without_refuted_ranges(problem, other.outcomes)
@@ -426,10 +424,3 @@ class Counts(Tabular):
         if self.problem.parameters:
             return f"Counts({self.samples:,} observations of {np.count_nonzero(self.n):,} parameters)"
         return f"Counts({self.samples:,} samples, {self.coverage:.0%} of pairs seen, n_min={self.n_min:,})"
-
-
-def _is_same_model(problem: Problem, other: Problem) -> bool:
-    """Whether all that `problem` inferred from a model's rows was inferred for `other` too."""
-    return all(
-        name in other.inferred and getattr(problem, name) == getattr(other, name) for name in problem.inferred
-    )

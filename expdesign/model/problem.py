@@ -217,18 +217,6 @@ class Problem(Space):
         ends = (outcomes.reward.min(), outcomes.reward.max())
         return self.replace(reward_range=ends, inferred=frozenset(["reward_range", "closed"]))
 
-    def _beyond_model(self, reward_range: tuple[float, float] | None = None, closed: bool = False) -> Problem:
-        """The problem of samples from elsewhere, in which these declarations replace what is `inferred`.
-
-        The model may be a guess, and a guarantee on real samples rests only on what was declared.
-        """
-        if not self.inferred:
-            return self
-        declared = {"reward_range": reward_range, "closed": closed}
-        note = f"The allowed actions and the endings are those of {self.name}, but not its numbers."
-        changes = {name: declared[name] for name in self.inferred}
-        return self.replace(**changes, assumptions=(*self.assumptions, note))
-
     @property
     def sign(self) -> int:
         """−1 for costs and +1 for rewards: the factor between this problem's values and `as_rewards`'."""
@@ -406,6 +394,29 @@ class Problem(Space):
         sizes += f", {self.n_units} units" * self.link.pooled
         sizes += f", {self.periods} periods" * bool(self.periods)
         return f"Problem({self.name!r}, {sizes}, discount={self.discount})"
+
+
+def beyond_model(
+    problem: Problem, reward_range: tuple[float, float] | None = None, closed: bool = False
+) -> Problem:
+    """The problem of samples from elsewhere, in which these declarations replace what is `inferred`.
+
+    The model may be a guess, and a guarantee on real samples rests only on what was declared.
+    """
+    if not problem.inferred:
+        return problem
+    declared = {"reward_range": reward_range, "closed": closed}
+    note = f"The allowed actions and the endings are those of {problem.name}, but not its numbers."
+    changes = {name: declared[name] for name in problem.inferred}
+    return problem.replace(**changes, assumptions=(*problem.assumptions, note))
+
+
+def joint_problem(problem: Problem, other: Problem) -> Problem:
+    """`problem` once samples of `other` are added: itself, if all that it inferred was inferred there too."""
+    inferred = problem.inferred & other.inferred
+    if all(name in inferred and getattr(problem, name) == getattr(other, name) for name in problem.inferred):
+        return problem
+    return beyond_model(problem, other.reward_range, other.closed).replace(inferred=inferred)
 
 
 def each_period(problem: Problem, measure: Callable[[int, Floats], Any], values: Floats) -> Any:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from expdesign.model import Check, Counts, Problem
 from expdesign.model.knowledge import is_outside
+from expdesign.model.problem import beyond_model
 from expdesign.sources.declarations import absorbing_states, declare
 from expdesign.sources.labels import some
 from expdesign.sources.logs.assumptions import declared_labels, problem_of_logs
@@ -105,7 +106,7 @@ def read_log(
 
 def _as_declared(problem: Problem, options: SourceOptions) -> Problem:
     """`problem` without what only a model's rows suggest: the model may be a guess, and the logs are real."""
-    problem = problem._beyond_model(closed=options.closed)
+    problem = beyond_model(problem, closed=options.closed)
     return problem if options.reward_range is None else problem.replace(reward_range=options.reward_range)
 
 
