@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import counts_of, random_mdp
 
+import expdesign as xd
 from expdesign.model import Counts, Outcomes, Policy, Problem, estimate
 from expdesign.support.errors import InputError
 
@@ -104,3 +105,14 @@ def test_mistaken_arguments_get_an_error_that_says_what_is_wanted():
 def test_a_series_gives_the_start_by_its_labels():
     start = random_mdp(0).replace(start=pd.Series({4: 0.75, 1: 0.25})).problem.start
     assert start.tolist() == [0, 0.25, 0, 0, 0.75, 0]
+
+
+def test_what_is_about_pairs_is_refused_where_the_units_are_parameters():
+    mdp = xd.from_events(lambda s, a, event: (s, event * a), [0, 1], actions={0: [0, 1]}, discount=0.5)
+    for call in (
+        lambda: mdp.replace(pools={0: "alike"}),
+        lambda: xd.Knowledge.from_labels(mdp.problem, rewards={(0, 0): 0}),
+        lambda: xd.Constraint.group_budget(mdp.problem, [0], at_most=5),
+    ):
+        with pytest.raises(InputError, match="are of parameters"):
+            call()
