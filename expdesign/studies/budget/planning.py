@@ -24,7 +24,7 @@ from expdesign.studies.budget.worst_case import WorstCase
 from expdesign.studies.run import run
 from expdesign.support.errors import InputError, interval, typed_discount, whole
 from expdesign.support.job_options import DELTA, DRAWS, EPSILON, PAIRS, PILOT, RUNS_EFFORT
-from expdesign.support.progress import Progress, report, reporting_to, stages
+from expdesign.support.progress import Progress, reporting_to, stages
 from expdesign.support.streams import Seed, Stream, as_stream
 
 #: After a pilot that is too thin, bring every pair to this many samples, or to this many times the fewest.
@@ -159,7 +159,7 @@ def _after_pilot(
             keep(counts)
         plans.append(_plan(dataclasses.replace(search, data=counts, stream=Stream(0)), None, draws))
 
-    options |= {"draws": draws, "data": search.data, "jobs": search.jobs, "progress": report}
+    options |= {"draws": draws, "data": search.data, "jobs": search.jobs}
     drawn = run(source, pilot, strategy="maximin", keep=forecast, **options)
     return dataclasses.replace(plans[0], seed=drawn.stream.seed, pilot=drawn.spent)
 
