@@ -4,6 +4,7 @@ import ctypes
 import dis
 import gc
 import random
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -30,6 +31,8 @@ _LIBRARIES = {
     "scipy",
     "torch",
 }
+#: The instructions that read a local variable. Some read two.
+_LOADS = re.compile(".*LOAD_(FAST|DEREF|CLOSURE)")
 #: The objects behind the functions of the modules ``random`` and ``numpy.random``.
 PYTHON_GLOBAL: Any = random.random.__self__  # type: ignore[attr-defined]
 _NUMPY_GLOBAL: Any = np.random.random.__self__  # type: ignore[attr-defined]
@@ -132,6 +135,20 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
         if file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_library(name):
             return str(name)
     return ""
+
+
+def may_draw(frames: Sequence[FrameType], rng: np.random.Generator) -> bool:
+    """Whether the user's code in `frames` reads `rng` on some path, if not on the one that this call took.
+
+    The last function to be handed it decides, since those before may only pass it on.
+    """
+    if any("np_random" in frame.f_code.co_names for frame in frames):  # An environment's name for it.
+        return True
+    for frame in reversed(frames):
+        if names := {name for name, value in frame.f_locals.items() if value is rng}:
+            loads = (step.argval for step in dis.get_instructions(frame.f_code) if _LOADS.match(step.opname))
+            return any(names.intersection(each if isinstance(each, tuple) else [each]) for each in loads)
+    return False
 
 
 def reseed(strays: Strays, stream: Stream, *, held_only: bool = False) -> None:

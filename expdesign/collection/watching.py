@@ -21,7 +21,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expdesign.collection.strays import PYTHON_GLOBAL, Strays, compiled_library, is_library, state_of
+from expdesign.collection.strays import (
+    PYTHON_GLOBAL,
+    Strays,
+    compiled_library,
+    is_library,
+    may_draw,
+    state_of,
+)
 from expdesign.support.errors import InputError
 
 #: A generator that is set to the same state in this many calls, each with other random numbers, is reported.
@@ -125,6 +132,8 @@ class Watch:
         if not (self._library or self._uses_rng):
             libraries = (compiled_library(frame, self._strays) for frame in seen.frames.values())
             self._library = next(filter(None, libraries), "")
+            # The first pairs to be called may be deterministic, and the others draw from rng.
+            self._uses_rng = bool(self._library) and may_draw(list(seen.frames.values()), rng)
         # Different batches share scenarios, so a seed that was drawn for a row may rightly come again.
         if not (self._allows_fixed_seeds or getattr(rng, "has_drawn_by_row", False)):
             self._note_seedings([*changed, *seen.seeded], address)

@@ -360,6 +360,20 @@ def test_an_extension_module_is_asked_about_unless_a_known_library_calls_it():
     assert xd.run(_one_choice(lucky(lambda: labels.str.len().sum())), 100, rng=0).samples == 100
 
 
+def test_compiled_code_is_not_asked_about_where_only_the_first_pairs_are_deterministic():
+    from pyarrow.lib import cpu_count
+
+    def step(state, action, rng):
+        cpu_count()
+        return None, 0.5 if action == "safe" else rng.random(), True
+
+    options = {"budget": 200, "draws": "independent", "strategy": "uniform", "rng": 0}
+    assert xd.run(_one_choice(step), **options).counts.violations == ()
+    ignoring = lucky(lambda: cpu_count())
+    with pytest.raises(xd.InputError, match="calls compiled code"):
+        xd.run(_one_choice(lambda state, action, rng: ignoring(state, action, rng)), **options)
+
+
 def test_a_kernel_is_asked_about_only_if_it_draws():
     @numba.njit
     def noise():
