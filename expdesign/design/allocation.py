@@ -139,9 +139,8 @@ def _rehearse(
     while left > 1e-9 * budget:
         imagined = expected_counts(model, totals)
         # The rounds grow by a factor, so the time goes with the logarithm of the cost.
-        first = counts.cost + min(budget / 2, problem.cost_of_one_each)
-        share = math.log(max(imagined.cost / first, 1.0), (counts.cost + budget) / first)
-        report("design", 100 * share, 100)
+        first = counts.cost + (problem.cost_of_one_each or budget)
+        report("design", 100 * math.log1p((budget - left) / first) / math.log1p(budget / first), 100)
         with muted():
             step = next_round(strategy, imagined, left, checking=False)
             request = strategy.design(problem, imagined, step, rng)

@@ -28,7 +28,8 @@ def two_policies(case, rng):
     )
     share = rng.choice([0, 0.1, 1], problem.n_states)
     share[-1] *= not follows or lists_every_pair(case.counts.problem)
-    return [first, first.mixed(second, share[problem.pair_state])], follows
+    share = share[problem.pair_state]
+    return [first, Policy(problem, (1 - share) * first.probabilities + share * second.probabilities)], follows
 
 
 def around_means(case, sets, vector, means):
