@@ -114,7 +114,8 @@ def _d4rl_frame(arrays: Mapping[str, Any]) -> pd.DataFrame:
     """The steps of D4RL's arrays, in which one episode follows another.
 
     Without ``next_observations``, a step leads to the next entry. A step that times out then has no known
-    next state, and is left out, as is a last step that does not end.
+    next state. It is left out even if it ends, since endings would count too much; so is a last step that
+    does not end.
     """
     names = [name for name in (*sorted(_D4RL), "timeouts", "next_observations") if name in arrays]
     parts = {name: _plain(np.asarray(arrays[name])) for name in names}
@@ -122,8 +123,8 @@ def _d4rl_frame(arrays: Mapping[str, Any]) -> pd.DataFrame:
         sizes = ", ".join(f"{name} {len(part):,}" for name, part in parts.items())
         raise InputError(f"D4RL's arrays need an entry for each step, but their lengths are: {sizes}")
     states, ended = parts["observations"], np.asarray(parts["terminals"], np.bool_)
-    cut = np.asarray(parts.get("timeouts", np.zeros(len(ended))), np.bool_) & ~ended
-    cut[-1:] = ~ended[-1:]
+    cut = np.array(parts.get("timeouts", np.zeros(len(ended))), np.bool_)
+    cut[-1:] |= ~ended[-1:]
     following = [None if end else state for state, end in zip(states[1:] + states[:1], ended, strict=True)]
     frame = pd.DataFrame(
         {
@@ -138,5 +139,5 @@ def _d4rl_frame(arrays: Mapping[str, Any]) -> pd.DataFrame:
         return frame
     frame["episode"] = np.cumsum(ended | cut) - (ended | cut)
     if "next_observations" in parts:
-        return frame.assign(truncated=cut)
+        return frame.assign(truncated=cut & ~ended)
     return frame.assign(truncated=np.roll(cut, -1) & ~ended)[~cut]

@@ -1,6 +1,7 @@
 """Which pairs a problem has: those of its tables, those of ``--actions``, and the ends of ``--terminal``."""
 
 import csv
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -47,7 +48,7 @@ def problem_of(
 def problem_of_tables(tables: Sequence[InputTable], idle: Iterable[str] = ()) -> Problem:
     """The problem with the pairs that `tables` list, and the `idle` states, whose actions are unknown."""
     _, logged_states, logged_actions = zip(*(table.distinct_pairs for table in tables), strict=True)
-    states = in_order([*idle, *(name for labels in logged_states for name in labels.used())])
+    states = in_order(itertools.chain(idle, *(labels.used() for labels in logged_states)))
     actions = in_order(name for labels in logged_actions for name in labels.used())
     state = np.concatenate([labels.positions(states) for labels in logged_states])
     action = np.concatenate([labels.positions(actions) for labels in logged_actions])

@@ -69,6 +69,18 @@ class InputTable:
             lines=chosen + lines.start if isinstance(lines, range) else lines[chosen],
         )
 
+    def without_blank_rows(self) -> "InputTable":
+        """The table without the rows whose cells are all empty."""
+        blank = np.ones(len(self), np.bool_)
+        for field, column in self._cells.columns.items():
+            if blank.any() and (field != "count" or self.file_order is None):
+                blank &= _is_blank(column)
+        if not blank.any():
+            return self
+        if (order := self.file_order) is not None:
+            order = (np.cumsum(~blank) - 1)[order[~blank[order]]]
+        return self.take(~blank)._with(file_order=order)
+
     def untallied(self, lines: Ints) -> "InputTable":
         """These `lines` of a table that has a `file_order`, each as a row of its own."""
         assert self.file_order is not None
@@ -365,18 +377,13 @@ def read_table(
     def read_more(fields: list[str]) -> Cells:
         return read_cells(source, Wanted(required, [*optional, *fields], names, lenient=lenient))
 
-    blank = np.ones(len(cells.lines), np.bool_)
-    for field, column in cells.columns.items():
-        if blank.any() and (field != "count" or cells.file_order is None):
-            blank &= _is_blank(column)
-    if blank.any() and (order := cells.file_order) is not None:
-        cells = cells._replace(file_order=(np.cumsum(~blank) - 1)[order[~blank[order]]])
     table = InputTable(
         cells, [title for title in cells.columns if title not in (*required, *optional)], read_more
     )
-    if blank.all() and not empty:
+    table = table.without_blank_rows()
+    if len(table) == 0 and not empty:
         raise InputError(f"{table.name} has no rows below its header")
-    return table.take(~blank) if blank.any() else table
+    return table
 
 
 def _take(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
@@ -413,8 +420,7 @@ def _is_blank(column: pa.ChunkedArray) -> Bools:
     if column.type != pa.string():
         return column.is_null(nan_is_null=True).to_numpy()
     return _computed(
-        lambda cells: pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells)).fill_null(True),
-        column,
+        lambda cells: pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)).fill_null(True), column
     )
 
 

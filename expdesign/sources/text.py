@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from expdesign.sources.columns import HEADER_ROWS, Cells, Wanted
 from expdesign.sources.labels import first_rows
-from expdesign.support.arrays import Bools, Floats, Ints
+from expdesign.support.arrays import Bools, Floats, Ints, by_halves
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_ROWS, refuse_above
 
@@ -107,10 +107,10 @@ def _distinct_lines(body: pa.Buffer) -> tuple[pa.Buffer, Ints]:
     ends = [np.flatnonzero(breaks) + start + 1 for start, breaks in _line_breaks(body)]
     offsets = np.concatenate([[0], *ends, *last], dtype=np.int64)
     lines = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), body])
-    encoded = lines.dictionary_encode()
-    return encoded.dictionary.buffers()[2][
-        : encoded.dictionary.total_values_length
-    ], encoded.indices.to_numpy()
+    halves = by_halves(lambda rows: lines[rows].dictionary_encode(), len(lines))
+    halves = pa.chunked_array(halves).unify_dictionaries().chunks
+    distinct, order = halves[0].dictionary, np.concatenate([half.indices.to_numpy() for half in halves])
+    return distinct.buffers()[2][: distinct.total_values_length], order
 
 
 def _parse(

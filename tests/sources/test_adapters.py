@@ -140,3 +140,5 @@ def test_d4rl(tmp_path):
         assert counts.to_frame()[["state", "reward", "next_state"]].to_numpy().tolist() == expected
         assert counts.problem.start.tolist() == [1, 0]
     assert load(arrays | {"next_observations": np.array([1, 0, 0, 1, 1, 1, 0])}).samples == 7
+    ends_at_the_limit = arrays | {"terminals": arrays["terminals"] | arrays["timeouts"]}
+    assert load(ends_at_the_limit).fingerprint == load(arrays).fingerprint

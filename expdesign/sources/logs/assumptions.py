@@ -32,7 +32,7 @@ _MANY_DECIMALS = 100
 
 def problem_of_logs(logs: Sequence[Steps], options: SourceOptions) -> Problem:
     """The states and pairs of `logs`, with a sentence for each assumption and the option that changes it."""
-    acted = {label for log in logs for label in log.table.distinct_pairs[1].used()}
+    acted = set[str]().union(*(log.table.distinct_pairs[1].used() for log in logs))
     next_states = [log.table.labels("next_state", empty=True).take(~log.ended) for log in logs]
     unacted = beyond({label for labels in next_states for label in labels.used()}, acted)
     ends = terminal_labels(options.terminal, [*acted, *unacted])
@@ -77,7 +77,7 @@ def declared_labels(options: SourceOptions, problem: Problem | None) -> set[str]
     """The states and actions that `problem` has, or else that the options name."""
     if problem is not None:
         return {*map(str, problem.states), *map(str, problem.terminals), *map(str, problem.actions)}
-    labels = {*terminal_labels(options.terminal, ()), *[options.start] * isinstance(options.start, str)}
+    labels = {*terminal_labels(options.terminal, ()), options.start if isinstance(options.start, str) else ""}
     if options.action_rule == "table":
         table = read_actions(options, [""])
         labels.update(*(table.labels(field, empty=True).names for field in ("state", "action")))

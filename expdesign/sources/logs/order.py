@@ -39,7 +39,7 @@ def in_chain(series: Series, report: Report) -> Series:
     is_shown = series.named or series.when is not None or forwards >= 20 or (total == 0 and _is_mixed(series))
     is_tally = table.has("count") and not series.named  # Its rows may chain by the way that they are sorted.
     if forwards >= _CHAINED * total and is_shown and not is_tally:
-        but = f", but for {total - forwards:,} of {len(rows):,}" * (forwards < total)
+        but = f", but for {total - forwards:,} of {len(rows):,}" if forwards < total else ""
         report.passed("order", f"Rows begin in the state where the row before arrived{but}.")
         series.ordered = True
         return series
@@ -137,7 +137,7 @@ def timely_rows(series: Series, report: Report) -> Bools:
     untimely = (ratio > GAP) & is_linked if given is None else np.abs(ratio - 1) > JITTER
     rows = series.sample[np.isfinite(ratio[series.sample]) & ~series.state.take(series.sample).is_empty()]
     rows = rows if given is None else rows[~untimely[rows]]
-    unit = " days" * series.dated
+    unit = " days" if series.dated else ""
     if given is not None and not len(rows) and untimely.any():
         usual = f"{series.usual_step:g}{unit}"
         raise InputError(

@@ -80,19 +80,17 @@ def _without_markers(series: Series, declared: Collection[str], report: Report) 
     missed = series.state.among(markers | {""}) & ~series.flagged
     if missed.any():
         spelled = sorted(set(series.state.take(missed).used()) - {""})
-        label = f" {some(spelled)} is read as missing, unless --actions lists it as a state." * bool(spelled)
-        report.notes.append(
-            Note(
-                f"{missed.sum():,} rows of {table.name} have no state. Each is a gap: no transition is "
-                f"counted into it or out of it.{label}",
-                f"{missed.sum():,} rows {f'of {some(spelled)} or ' * bool(spelled)}with no state are gaps",
-            )
+        sentence = (
+            f"{missed.sum():,} rows of {table.name} have no state. Each is a gap: no transition is counted "
+            "into it or out of it."
         )
-    is_inner = ~(missed | series.closes | series.begins)
-    is_label = (series.action.among(markers - {""}) & is_inner).any() or (
-        (series.action.among(markers - {""}) & ~missed & ~series.closes).any()
-        and not series.action.among(markers)[series.begins].all()
-    )
+        if spelled:
+            sentence += f" {some(spelled)} is read as missing, unless --actions lists it as a state."
+        marked = f"of {some(spelled)} or " if spelled else ""
+        report.notes.append(Note(sentence, f"{missed.sum():,} rows {marked}with no state are gaps"))
+    is_marked = series.action.among(markers - {""}) & ~missed & ~series.closes
+    is_lagged = series.action.among(markers)[series.begins].all()
+    is_label = (is_marked & ~series.begins if is_lagged else is_marked).any()
     for field in ("state",) if is_label else ("state", "action"):
         table = _blanked(table, field, markers)
     return series if table is series.table else dataclasses.replace(series, table=table)
@@ -109,7 +107,7 @@ def _lagged_fields(series: Series, options: SourceOptions) -> set[str]:
         return fields
     firsts = np.flatnonzero(np.roll(series.closes, 1) & ~series.closes & ~series.state.is_empty())
     fields = set(filter(table.has, ("action", "reward")))
-    part = series.part(firsts)
+    part = series.part(firsts, *fields)
     blank = {field for field in fields if len(part) and part.labels(field, empty=True).among(MISSING).all()}
     titled = [field for field in sorted(fields - blank) if _EARLIER.search(title_words(table.title(field)))]
     if titled or (blank == {"action"} and "reward" in fields):

@@ -7,7 +7,7 @@ later log with raw readings can be matched to them.
 import contextlib
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -144,16 +144,16 @@ class States:
     def notes(self) -> list[str]:
         """A sentence on each binned reading."""
         titles = _titles(self.options, "state") or ["state"]
-        return [
-            Note(
-                f"Readings are binned, so the model is only roughly Markov, and all bounds are for that "
-                "model "
-                f"(--bins '{title}={','.join(f'{edge:.12g}' for edge in edges)}{',' * (len(edges) == 1)}').",
-                f"{len(edges) + 1} bins of {title} are fine enough (--bins)",
-            )
-            for title, edges in zip(titles, self.edges, strict=False)
-            if edges is not None and self.options.bins
-        ]
+        notes: list[str] = []
+        for title, edges in zip(titles, self.edges, strict=False):
+            if edges is not None and self.options.bins:
+                given = ",".join(f"{edge:.12g}" for edge in edges) + ("," if len(edges) == 1 else "")
+                sentence = (
+                    "Readings are binned, so the model is only roughly Markov, and all bounds are for that "
+                    f"model (--bins '{title}={given}')."
+                )
+                notes.append(Note(sentence, f"{len(edges) + 1} bins of {title} are fine enough (--bins)"))
+        return notes
 
     def _labels(self, table: InputTable, fields: list[str]) -> Labels:
         if len(fields) != len(self.edges):
@@ -242,7 +242,12 @@ def states_of(tables: Sequence[InputTable], options: SourceOptions, declared: Co
         example = next((literal(label) for label in declared if "'[" in label), None)
         size = len(example) if isinstance(example, tuple) else 1
         asked_bins = [None] * size
-    edges = [_edges(tables, options, declared, asked, (part, size)) for part, asked in enumerate(asked_bins)]
+
+    def columns(part: int) -> Iterator[tuple[InputTable, str]]:
+        for table, fields in (_split(each, _fields(each, options, "state"), size) for each in tables):
+            yield table, fields[part]
+
+    edges = [_edges(asked, declared, (part, size), columns(part)) for part, asked in enumerate(asked_bins)]
     return States(options, edges, declared)
 
 
@@ -266,21 +271,13 @@ def _require_state(
 
 
 def _edges(
-    tables: Sequence[InputTable],
-    options: SourceOptions,
-    declared: Collection[str],
-    asked: Any,
-    place: tuple[int, int],
+    asked: Any, declared: Collection[str], place: tuple[int, int], columns: Iterable[tuple[InputTable, str]]
 ) -> list[float] | None:
-    """The edges for one part of the state, given as (its position, the number of parts)."""
+    """The edges for one part of the state, whose `place` is (its position, the number of parts)."""
     known = _edges_in(declared, *place)
     if asked is None:
-        is_ours = known and all(
-            part in bin_labels(known)
-            for each in declared
-            if "[" in (part := _parts(each, place[1])[place[0]])
-        )
-        return known if is_ours else None
+        parts = (_parts(label, place[1])[place[0]] for label in declared)
+        return known if known and {part for part in parts if "[" in part} <= {*bin_labels(known)} else None
     if names_a_file(asked):
         edges = _edges_in(read_table(asked, ["state"]).labels("state").used(), *place)
         if not edges:
@@ -288,7 +285,7 @@ def _edges(
         return edges
     if isinstance(asked, int | np.integer) or (isinstance(asked, str) and asked.strip().isdecimal()):
         count = whole(asked, "the number of --bins", 2, _MOST_BINS)
-        return known or _quantile_edges(tables, options, declared, count, place)
+        return known or _quantile_edges(columns, declared, count)
     given = split_labels(asked) if isinstance(asked, str) else np.atleast_1d(asked).tolist()
     finite = [each for each in given if str(each).lower().lstrip("+-") != "inf"]
     edges = [float(f"{number(edge, 'an edge of --bins'):.12g}") for edge in finite]
@@ -298,23 +295,18 @@ def _edges(
 
 
 def _quantile_edges(
-    tables: Sequence[InputTable],
-    options: SourceOptions,
-    declared: Collection[str],
-    count: int,
-    place: tuple[int, int],
+    columns: Iterable[tuple[InputTable, str]], declared: Collection[str], count: int
 ) -> list[float]:
     """Round edges for `count` bins with about as many of the first log's readings each.
 
     A log that was collected to a plan names the plan's bins. If it names them all, they stand.
     """
     readings, named = [], set[float]()
-    for table in tables:
-        table, fields = _split(table, _fields(table, options, "state"), place[1])
-        values = _readings(table, fields[place[0]], declared)
+    for table, field in columns:
+        values = _readings(table, field, declared)
         if np.isfinite(values).any():
             readings.append(np.sort(values[np.isfinite(values)]))
-        named.update(_edges_in(table.take(np.isnan(values)).labels(fields[place[0]], empty=True).names, 0, 1))
+        named.update(_edges_in(table.take(np.isnan(values)).labels(field, empty=True).names, 0, 1))
     if len(named) == count - 1 or (named and not readings):
         return sorted(named)
     values = readings[0] if readings else np.zeros(1)
