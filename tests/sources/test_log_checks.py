@@ -433,6 +433,14 @@ def test_a_deterministic_model_repeats_itself_by_right():
     assert read_log(log).violations == read_log(log.drop(columns="next_state")).violations == ()
 
 
+def test_where_a_deterministic_series_is_cut_off_is_no_outcome_that_could_be_copied():
+    rows = [(start, step, (start + step) % 100, "go", 1.0) for start in range(200) for step in range(3)]
+    panel = pd.DataFrame(rows, columns=["episode", "time", "state", "action", "reward"])
+    last = panel["time"] == 2
+    listed = panel.assign(next_state=(panel["state"] + 1) % 100, done=last, truncated=last)
+    assert read_log(panel).violations == read_log(listed).violations == ()
+
+
 def test_a_long_log_whose_equal_lines_are_tallied_is_still_checked_in_its_order(tmp_path):
     file, columns = tmp_path / "log.csv", ["state", "action", "reward", "next_state"]
     states = np.random.default_rng(0).integers(2, size=130_001)

@@ -25,6 +25,7 @@ _COPIED = 14.0
 _CACHED_ROWS = 1 << 15
 _PAIR = ("state", "action", "period", "batch")
 _OUTCOME = ("reward", "next_state", "terminated", "done")
+_SERIES = ("unit", "episode", "truncated")
 
 
 def arranged(table: InputTable, report: Report, *, is_linked: bool) -> Series:
@@ -113,7 +114,7 @@ def check_copies(series: Series, report: Report) -> None:
     listings = [sample] if series.order is None else [sample, series.order[sample]]
     # Rows with counts are sorted by their outcomes, so their order is no matter of chance.
     for rows in [] if table.has("count") else listings:
-        if twins := _repeated_stretch(*_codes(table.take(rows, *_PAIR, *_OUTCOME, "unit", "episode"))):
+        if twins := _repeated_stretch(*_codes(table.take(rows, *_PAIR, *_OUTCOME, *_SERIES))):
             first, again = (table.line(rows[row]) for row in twins)
             clause = f"the rows from {again} on are copies of those from {first} on, outcomes included"
             report.failed("copies", clause, remedy)
@@ -135,14 +136,20 @@ def _refuse_repeated_batch(table: InputTable) -> None:
 
 
 def _codes(table: InputTable) -> tuple[Ints, Ints]:
-    """For each row, numbers from 0 for its pair, and for its pair and outcome together."""
-    pair = table.groups(*_PAIR)
-    cell = table.groups(*_OUTCOME, *(["count"] if table.file_order is None else []), within=pair)
-    if not table.has("next_state"):  # A panel's next state is in the next row of the same series.
-        goes_on = np.diff(table.groups("unit", "episode"), append=-1) == 0
-        following = np.where(goes_on, np.roll(table.groups("state"), -1), len(table))
-        cell = group_numbers(cell, following)
-    return pair, cell
+    """For each row, numbers from 0 for its pair, and for its pair and outcome together.
+
+    That a series is cut off is no outcome, so a pair's rows where that happens count as a pair of their own.
+    """
+    pair = table.groups(*_PAIR, "truncated")
+    outcome = [*_OUTCOME, "count"] if table.file_order is None else _OUTCOME
+    if table.has("next_state"):
+        return pair, table.groups(*outcome, within=pair)
+    # A panel's next state is in the next row of the same series.
+    ends = table.flags("terminated") | table.flags("done")
+    stops = ends | table.flags("truncated") | (np.diff(table.groups("unit", "episode"), append=-1) != 0)
+    following = np.where(stops, len(table), np.roll(table.groups("state"), -1))
+    pair = group_numbers(pair, (stops & ~ends).astype(np.int64))
+    return pair, group_numbers(table.groups(*outcome, within=pair), following)
 
 
 def _multiplicity(table: InputTable) -> int:
