@@ -33,8 +33,9 @@ from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 from expdesign.support.streams import digest
 
-#: The share of δ for a panel that could have lost rows beside its endings, and lost none before some time.
-ALL_ROWS_SHARE = 0.8
+#: The share of δ for a panel that could have lost rows beside its endings and lost none; and as much again
+#: for one that lost none before some time.
+ALL_ROWS_SHARE = 0.4
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -244,7 +244,7 @@ def scaled_counts(counts: Counts, totals: Floats) -> Counts:
     if len(missing := np.flatnonzero(~counts.seen)):
         lowest = np.clip(shares.reward.min(initial=0.0), *problem.value_range())
         shares = shares.merged(sure_outcomes(problem, missing, problem.n_states, lowest))
-    return Counts(problem, shares.scaled(totals))
+    return Counts(problem, shares.scaled(totals), risk_shares=counts.risk_shares)
 
 
 def sure_outcomes(problem: Problem, units: Ints, next_state: int, reward: float) -> Outcomes:

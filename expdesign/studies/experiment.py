@@ -122,7 +122,7 @@ class Experiment(Loop[Plan, Counts]):
         if self.epsilon is not None and not self.data.violations:
             from expdesign.bounds.coverage import require_ranges
 
-            require_ranges(problem)
+            require_ranges(self.data.problem)
         if problem.floors.any():
             region_of(self.data, self.left).cheapest()
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from expdesign import InputError, allocate, certify, estimate, inspect
+from expdesign import Experiment, InputError, allocate, certify, estimate, inspect
 from expdesign.bounds.confidence import confidence_sets
 from expdesign.collection import collect
+from expdesign.model.posterior import scaled_counts
 from expdesign.sources import from_episodes, load, load_with_data, read_log, write_log
 
 HEADER = "state,action,reward,next_state"
@@ -320,13 +321,20 @@ def test_a_watch_that_stops_at_one_age_keeps_its_guarantee():
     assert (counts.samples, counts.violations) == ((panel["time"] < 2).sum(), ())
 
 
+def test_an_experiment_asks_at_once_for_the_range_that_a_guess_does_not_lend_to_its_data():
+    guess = load("riverswim").replace(inferred=frozenset(["reward_range"]))
+    rows = collect(guess, allocate(guess, 120, strategy="uniform"), rng=0).to_frame()
+    with pytest.raises(InputError, match="a guarantee needs the range"):
+        Experiment(guess.problem, epsilon=1, data=read_log(rows, guess.problem))
+
+
 def test_the_readings_of_a_panel_share_delta():
     declared = {"discount": 0.9, "reward_range": (0, 1), "closed": True, "start": "s"}
     whole, aged = watched_coins([99] * 600), watched_coins([3] * 600)
     endless = aged[~aged.groupby("id")["terminated"].transform("any")]
     dropping = watched_coins(np.resize([1, 2, 30], 600))
     by_age = 0.1 * (1 / np.log2(4) - 1 / np.log2(5))
-    for panel, share in ((whole, 0.8), (aged, by_age), (endless, 0.05), (dropping, 0.05)):
+    for panel, share in ((whole, 0.4), (aged, by_age), (endless, 0.05), (dropping, 0.05)):
         counts = read_log(panel, **declared)
         assert counts.risk_shares == pytest.approx([share])
         unshared = dataclasses.replace(counts, risk_shares=())
@@ -334,8 +342,16 @@ def test_the_readings_of_a_panel_share_delta():
         assert radii[0] == pytest.approx(radii[1])
         assert bool(read_log(counts.to_frame()).violations) == (panel is not whole)
         assert read_log([counts]).risk_shares == counts.risk_shares
-    assert read_log([whole, aged], repeats="keep").risk_shares == pytest.approx([0.8, by_age])
+        assert scaled_counts(counts, 2 * counts.n).risk_shares == counts.risk_shares  # As forecasts see them.
+    assert read_log([whole, aged], repeats="keep").risk_shares == pytest.approx([0.4, by_age])
     assert read_log(endless.drop(columns="terminated")).risk_shares == ()
+
+
+def test_the_last_wave_is_left_out_whole_although_only_its_last_row_went_on():
+    rows = [(unit, unit + step, "s", "x", 1.0, step == 1) for unit in range(4) for step in range(2)]
+    rows += [(4, 3, "s", "x", 1.0, False), (4, 4, "s", "x", 1.0, False)]
+    counts = read_log(pd.DataFrame(rows, columns=["id", "time", "state", "action", "reward", "terminated"]))
+    assert (counts.samples, counts.risk_shares) == (8, (0.4,))
 
 
 def test_a_first_state_counts_although_no_step_from_it_was_seen():

@@ -18,8 +18,8 @@ from expdesign.sources.logs.report import RARE, Report
 from expdesign.sources.logs.series import Moves
 from expdesign.support.arrays import Bools, Floats, Ints
 
-#: The shares of δ that `ALL_ROWS_SHARE` leaves: for all limits on age, for no endings, and for drop-outs.
-_AGES_SHARE, _NO_ENDINGS_SHARE, _DROP_OUTS_SHARE = (part * (1 - ALL_ROWS_SHARE) for part in (0.5, 0.25, 0.25))
+#: The shares of δ that twice `ALL_ROWS_SHARE` leaves: for all limits on age, no endings, and drop-outs.
+_AGES_SHARE, _NO_ENDINGS_SHARE, _DROP_OUTS_SHARE = 0.1, 0.05, 0.05
 #: So many standard deviations show that the order of a log's series depends on how they ended.
 _SORTED = 4.0
 
@@ -50,6 +50,7 @@ def allow_for_censoring(moves: Moves, report: Report) -> Censoring:
     series, table, options = moves.series, moves.series.table, report.options
     unseen = moves.acts & ~(moves.ended | moves.arrived)
     can_end = table.has("terminated") or table.has("done") or options.stops in ("ended", "all-ended")
+    can_end |= bool(moves.ended.any())  # As in the last period.
     if not moves.ended.any() and unseen.any():
         report.passed("drop-outs", "No row ends, so leaving out those without a next state favours nothing.")
         return Censoring(shares=(_NO_ENDINGS_SHARE,) if can_end else (), lacks_endings=True)
@@ -86,15 +87,12 @@ def allow_for_censoring(moves: Moves, report: Report) -> Censoring:
 def _ends_of_the_watch(moves: Moves, lost: Bools) -> list[tuple[Bools, float]]:
     """The rows from the time, and from the age, after which no next state is seen; and each one's share of δ.
 
-    A row is picked by its place alone, and not by its outcome. The data up to any time are covered by the
-    event for all rows. A limit of L earlier steps has an event of its own, with the weight
+    A row is picked by its place alone, and not by its outcome. A limit of L earlier steps has the weight
     1/log₂(L + 2) − 1/log₂(L + 3).
     """
     series, when, found = moves.series, moves.series.when, []
     # Times that start alike in every episode count its steps, and do not say which episode came first.
     is_calendar = when is not None and (series.dated or np.ptp(when[np.roll(series.closes, 1)]) > 0)
-    if series.ordered and lost[-1] and (when is None or not is_calendar or when[-1] == when.max()):
-        found.append((np.arange(len(lost)) == len(lost) - 1, ALL_ROWS_SHARE))  # A log may stop anywhere.
 
     def limit_of(clock: np.ndarray) -> float:
         return float(clock[lost & (clock > clock[moves.arrived].max(initial=-(2**62)))].min(initial=2**62))
@@ -104,6 +102,8 @@ def _ends_of_the_watch(moves: Moves, lost: Bools) -> list[tuple[Bools, float]]:
     elif when is not None and not series.ordered:
         age = np.floor(when - when.min())
         found.append((age >= limit_of(age), _share_of_age(limit_of(age))))
+    if series.ordered and lost[-1] and (when is None or not is_calendar or when[-1] == when.max()):
+        found.append((np.arange(len(lost)) == len(lost) - 1, ALL_ROWS_SHARE))  # A log may stop anywhere.
     if series.ordered:
         age = series.steps(np.arange(len(series)))
         found.append((age >= limit_of(age), _share_of_age(limit_of(age))))

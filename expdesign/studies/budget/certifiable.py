@@ -4,6 +4,7 @@ The regret bound on the data that a model gives on average is a forecast without
 bounds. Where they are affordable, a few simulated runs then move it to their median.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -47,8 +48,10 @@ def _forecast(
 
     def imagined(totals: Floats) -> Counts:
         if assumed.is_posterior_sample:
-            return expected_counts(model, totals)
-        return Counts(problem, assumed.data.outcomes) + expected_counts(model, totals - in_hand)
+            counts = expected_counts(model, totals)
+        else:
+            counts = Counts(problem, assumed.data.outcomes) + expected_counts(model, totals - in_hand)
+        return dataclasses.replace(counts, risk_shares=assumed.data.risk_shares)
 
     def certifies(totals: Floats) -> bool:
         bound = regret_bound(imagined(totals), delta=delta).overall
