@@ -22,7 +22,7 @@ from expdesign.model.scenarios import (
     seeds_of,
 )
 from expdesign.support.arrays import Floats, Ints
-from expdesign.support.display import Tabular, amount
+from expdesign.support.display import Listed, amount
 from expdesign.support.errors import InputError, whole
 from expdesign.support.limits import MAX_COUPLED, MAX_SAMPLES, MAX_STEPS, refuse_above
 from expdesign.support.streams import Stream, digest
@@ -65,7 +65,7 @@ class BasePlan(ABC):
         """
 
 
-class _PlanOfUnits(BasePlan, Tabular):
+class _PlanOfUnits(BasePlan, Listed):
     """A plan whose samples are `Counts`."""
 
     #: As for a strategy. The outcomes then come by row of the link, the pair that was taken, and not by unit.

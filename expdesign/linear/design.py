@@ -13,13 +13,13 @@ from expdesign.linear.information import Program, Support, spanning, triangular
 from expdesign.linear.rounding import affordable_basis, thinned, whole_counts
 from expdesign.linear.solvers import Saddle, reweigh, solve_general, solve_plain, solve_restricted
 from expdesign.support.arrays import Floats, Ints
-from expdesign.support.display import Tabular, amount
+from expdesign.support.display import Listed, amount
 from expdesign.support.errors import InputError, number
 from expdesign.support.limits import MAX_SAMPLES, refuse_above
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FeatureDesign(Tabular):
+class FeatureDesign(Listed):
     """Samples for each candidate, and how near the optimum they are.
 
     A leverage is N·φᵀM⁻¹φ, with M = Σ n·φφᵀ over new samples and those in hand, and N their number before

@@ -12,7 +12,7 @@ from expdesign.linear.candidates import Candidates
 from expdesign.linear.information import orthonormalising, squared_norms
 from expdesign.model.scenarios import Draws
 from expdesign.support.arrays import Floats, Ints
-from expdesign.support.display import Tabular
+from expdesign.support.display import Listed
 from expdesign.support.streams import Stream
 
 #: A direction in which the starts are this much weaker than in the best is one that they do not determine.
@@ -60,7 +60,7 @@ def _coordinates(candidates: Candidates, features: Floats) -> tuple[Floats, Floa
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ValueFit(Tabular):
+class ValueFit(Listed):
     """The action values of `policy`, q(s, a) ≈ φ(s, a)·weights, and the calls that they took.
 
     Attributes
@@ -136,7 +136,7 @@ class ValueFit(Tabular):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PolicyFit(Tabular):
+class PolicyFit(Listed):
     """The policy that is greedy for the last of `evaluations`.
 
     On listed pairs it is a `Policy`, and on continuous states a function of the state. With a large misfit

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from expdesign.reporting.text import latex
+from expdesign.reporting.text import latex, one_line
 
 Row = list[str]
 
@@ -253,14 +253,20 @@ class Paper:
             else:
                 bodies.append(tabular)
         if notes:
-            bodies[-1].append(rf"\par\smallskip{{\raggedright\scriptsize {' '.join(map(latex, notes))}\par}}")
+            bodies[-1].append(rf"\par\smallskip{{\raggedright\scriptsize {_prose(' '.join(notes))}\par}}")
         lines = [r"% \usepackage{booktabs}"]
         for position, body in enumerate(bodies):
-            first = rf"\caption{{{latex(title)}}}\label{{{label}}}"
-            later = rf"\addtocounter{{table}}{{-1}}\caption{{{latex(title)} (continued)}}"
+            first = rf"\sloppy\caption{{{_prose(title)}}}\label{{{label}}}"
+            later = rf"\addtocounter{{table}}{{-1}}\sloppy\caption{{{_prose(title)} (continued)}}"
             style = rf"\smallskip\centering\footnotesize\setlength{{\tabcolsep}}{{{_PAPER_GAP / 2}pt}}"
             lines += [r"\begin{table}[tbp]", later if position else first, style, *body, r"\end{table}"]
         return "\n".join(lines) + "\n"
+
+
+def _prose(text: str) -> str:
+    """LaTeX for a caption or a note, whose lines may break inside a long word, such as a strategy's name."""
+    pieces = re.sub(r"\S{8}(?=\S{12})", "\\g<0>\n", one_line(text)).split("\n")
+    return r"\allowbreak{}".join(map(latex, pieces))
 
 
 def _wrapped(text: str, points: float) -> list[str]:

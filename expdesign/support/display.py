@@ -35,6 +35,14 @@ class Tabular(ABC):
         return f"<pre>{html.escape(repr(self))}</pre>{self.to_frame().to_html(max_rows=20, index=False)}"
 
 
+class Listed(Tabular):
+    """A result whose table is its answer, so that ``print`` shows the rows as well."""
+
+    def __str__(self) -> str:
+        rows = self.to_frame()
+        return repr(self) if rows.empty else f"{self!r}\n{rows.to_string(max_rows=20, index=False)}"
+
+
 class Interval(NamedTuple):
     """An estimate and its 95% interval. All three are NaN without data, and the ends with too few."""
 

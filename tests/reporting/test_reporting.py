@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
-from expdesign import InputError, Problem
+from expdesign import InputError, Problem, allocate, feature_task, fit_policy, optimal_design
 from expdesign.reporting import Chart, Page, Table, significant
 from expdesign.reporting.charts import plot_curves
 from expdesign.reporting.heat_map import plot_samples, samples_chart
@@ -145,6 +145,10 @@ def test_latex_fits_the_column_of_an_article_with_any_labels(tmp_path, layout):
         *wide_table(["FrozenLake8x8-v1", "a very long name " * 9], names, [10, 30, 100, 300, 1000], 1e-3),
         *wide_table(["p"], ["a", "b"], 10 ** np.arange(12), 1e5),
         *wide_table(list("abcdefgh"), names[:2], [10, 100], 1.0),
+        *(
+            Table("named", f"Saving over {name}, by its budget", curves(), notes=[name * 2])
+            for name in ["mine.py:my_long_strategy_name_with_an_optimism_bonus_v2", "W" * 60]
+        ),
     ]
     body = "".join(table.to_latex(label=f"t{k}") + r"\clearpage" for k, table in enumerate(tables))
     preamble = rf"\documentclass[{layout}]{{article}}\usepackage{{booktabs}}\begin{{document}}"
@@ -153,7 +157,21 @@ def test_latex_fits_the_column_of_an_article_with_any_labels(tmp_path, layout):
     assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 0
     assert not re.findall("Overfull.*|Float too large.*", (tmp_path / "t.log").read_text(errors="replace"))
     numbers = re.findall(r"newlabel\{t\d\}\{\{(\d+)", (tmp_path / "t.aux").read_text())
-    assert numbers == list("1234567")
+    assert numbers == list("123456789")
+
+
+def test_plans_and_fits_print_their_rows():
+    def rows(result):
+        summary, *lines = str(result).splitlines()
+        assert summary == repr(result)
+        return [line.split() for line in lines]
+
+    plan = allocate(Problem.from_pairs([("s", "a"), ("s", "b")]), 10, strategy="uniform")
+    assert [row[:3] for row in rows(plan)[1:]] == [["s", "a", "5"], ["s", "b", "5"]]
+    header, *sites = rows(optimal_design([[1, 0], [1, 1], [1, 2]], 10))
+    assert [site[header.index("samples")] for site in sites] == ["5", "5"]
+    fit = fit_policy(feature_task("riverswim", "polynomial:1"), 600, iterations=2, horizon=6, rng=0)
+    assert [row[0] for row in rows(fit)] == ["iteration", "1", "2"]
 
 
 def test_no_line_joins_a_value_that_is_known_from_one_side():
