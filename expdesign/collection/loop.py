@@ -83,7 +83,7 @@ class Loop(ABC, Generic[_Plan, _Samples]):
         """
         plan = self.ask()
         if plan is not None and not self._affords(plan):
-            raise ExpdesignError(f"{plan} would overspend the budget of {amount(self.budget or 0)}")
+            raise ExpdesignError(f"{plan!r} would overspend the budget of {amount(self.budget or 0)}")
         return plan is not None and self._carry_out(plan, collect)
 
     def run(self, collector: Collector) -> None:
