@@ -12,6 +12,7 @@ import pandas as pd
 from expdesign.bounds.guarantees import Improvement
 from expdesign.bounds.layout import Bracket, Layout
 from expdesign.bounds.likely import Likely, likely
+from expdesign.bounds.optimism import finite_values, solved_from
 from expdesign.bounds.regret import RegretBound
 from expdesign.model import Counts, Estimator, Policy, Posterior, estimate
 from expdesign.support.arrays import Floats
@@ -212,7 +213,8 @@ class Assessment(Tabular):
         draws = int(np.clip(_WORK / posterior.size / (problem.periods or 1), _FEWEST_DRAWS, _MOST_DRAWS))
         wins = np.zeros(problem.pair_shape)
         for model in tracked("chances of being best", posterior.models(draws, rng=self.stream or 0), draws):
-            values = model.plain.action_values(model.plain.solve().values)
+            best = solved_from(model.plain, finite_values(model.plain, self.policy))
+            values = model.plain.action_values(best.values)
             tolerance = 1e-9 * np.abs(values).max()
             wins += values >= problem.state_max(values)[..., problem.pair_state] - tolerance
         return self.policy.average(wins / draws)

@@ -144,12 +144,16 @@ def finite_values(model: MDP, policy: Policy) -> Floats:
     return np.where(np.isfinite(values), values, nearly_undiscounted(model).evaluate(policy))
 
 
-def best_against(model: MDP, values: Floats) -> tuple[Solution, Floats]:
-    """The solution of `model`, found from a policy's `values`, and that policy's regret in each state."""
-    tolerance = _TOLERANCE * max(np.abs(values).max(), np.abs(model.rewards).max())
+def solved_from(model: MDP, values: Floats, tolerance: float | None = None) -> Solution:
+    """The solution of `model`, found from a policy's `values`. From 0, a long chain takes many more steps."""
     if model.problem.gamma == 1 and model.problem.periods is None:
-        best = model.solve()
-    else:
-        best = model.optimise(model.rewards, guess=values, tolerance=tolerance)
+        return model.solve()
+    return model.optimise(model.rewards, guess=values, tolerance=tolerance)
+
+
+def best_against(model: MDP, values: Floats) -> tuple[Solution, Floats]:
+    """The solution of `model`, and the regret in each state of the policy that has these `values`."""
+    tolerance = _TOLERANCE * max(np.abs(values).max(), np.abs(model.rewards).max())
+    best = solved_from(model, values, tolerance)
     losses = best.values - values
     return best, np.where(losses > 2 * tolerance, losses, 0.0)

@@ -1,6 +1,8 @@
 """Progress on standard error: a bar on a terminal, a line now and then elsewhere, none for a quick job."""
 
+import collections
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -17,8 +19,8 @@ if TYPE_CHECKING:
 _PATIENCE, _PAUSE = 2.0, 10.0
 #: Seconds after which a terminal that has shown nothing gets a sign of life.
 _SILENCE = 4.0
-#: What is done within these seconds of a task's start came from a store, and says nothing about its rate.
-_REPLAY = 0.5
+#: What is left of a job in stages is taken to go at most this many times slower than the job has so far.
+_SLOWEST = 3
 #: The usual shares of the time, for the commands that are more than one job of the library. Reading and a
 #: simulator's calls are in no proportion to the rest, and are shown as tasks of their own.
 _CERTIFYING = {"guarantee": 4, "estimates": 4, "top-up": 1}
@@ -40,14 +42,39 @@ def showing_progress(command: str, *, quiet: bool) -> Iterator[None]:
         yield
 
 
+class _Pace:
+    """The rate of one task over the later half of its time so far.
+
+    What came first says little about what is left: it may have come from a store, or been another stage.
+    """
+
+    def __init__(self, now: float, done: float) -> None:
+        self._first, self._reports = (now, done), collections.deque([(now, done)])
+
+    def seconds_left(self, now: float, done: float, total: float | None) -> float:
+        """Take a report. The answer is 0 where it is not known yet."""
+        reports = self._reports
+        # The task has begun anew, or its lone first call has also loaded and compiled what it needs.
+        if done < reports[-1][1] or (reports[-1][1], done) == (0, 1):
+            self._first = now, done
+            reports.clear()
+        reports.append((now, done))
+        while len(reports) > 1 and reports[1][0] <= (self._first[0] + now) / 2:
+            reports.popleft()
+        if not total or not reports[0][1] < done < total:
+            return 0.0
+        lately, overall = ((now - then) / (done - before) for then, before in (reports[0], self._first))
+        # Percentages rest on usual shares, and can all but stand still for a moment.
+        return (total - done) * (min(lately, _SLOWEST * overall) if total == 100 else lately)
+
+
 class _Display:
-    """Shows the latest report, with the time that its task will still take at the rate so far."""
+    """Shows the latest report, with the time that its task will still take."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._due = self._began + _PATIENCE
-        #: For each task, the time and the amount done from which its rate is measured.
-        self._origins: dict[str, tuple[float, float]] = {}
+        self._paces: dict[str, _Pace] = {}
         self._bar: rich.progress.Progress | None = None
         self._watch = threading.Timer(_SILENCE, self._reassure)
         if sys.stderr.isatty():
@@ -64,34 +91,24 @@ class _Display:
 
     def show(self, task: str, done: float, total: float | None) -> None:
         now = time.monotonic()
-        left = self._seconds_left(task, done, total, now)
+        left = self._paces.setdefault(task, _Pace(now, done)).seconds_left(now, done, total)
         if now < self._due:
             return
-        standing = f"{done:,.0f}" + ("%" if total == 100 else f" of {total:,.0f}" if total else "")
-        line = f"{harmless(task)}: {standing}" + (f", about {_duration(left)} left" if left >= 1 else "")
+        standing = f"{int(done):,}" + ("%" if total == 100 else f" of {total:,.0f}" if total else "")
+        line = f"{harmless(task)}: {standing}" + (f", about {_duration(left)} left" if left else "")
         with contextlib.suppress(OSError):  # A log that cannot be written must not end paid work.
             if sys.stderr.isatty():
                 self._bar = self._bar or _start_bar()
                 (bar,) = self._bar.tasks
                 bar.description, bar.completed, bar.total = line, done, total
-            elif left >= 1 or (done and not total):  # A line should say how far it is, and how long.
+            elif left or (done and not total):  # A line should say how far it is, and how long.
                 self._due = now + _PAUSE
                 sys.stderr.write(f"after {now - self._began:.0f} s, {line}\n")
-
-    def _seconds_left(self, task: str, done: float, total: float | None, now: float) -> float:
-        """0 where that is not known yet."""
-        began, first = self._origins.get(task, (now, done))
-        if done < first or now - began < _REPLAY:
-            began, first = began if done >= first else now, done
-        elif (first, done) == (0, 1):  # A lone first call also loads and compiles what it needs.
-            began, first = now, done
-        self._origins[task] = began, first
-        return (total - done) * (now - began) / (done - first) if total and first < done < total else 0.0
 
 
 def _duration(seconds: float) -> str:
     if seconds < 100:
-        return f"{seconds:.0f} s"
+        return f"{math.ceil(seconds)} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
 
 

@@ -313,6 +313,8 @@ class Experiment(Loop[Plan, Counts]):
             return self.rounds
         before, now, last = (self.data.cost + each for each in (self.spent, spent, max(end, spent)))
         growth = max(now / before, 1.01) if before else 1.5
+        if self.epsilon is not None:  # Rounds get smaller as the guarantee comes near.
+            growth = min(growth, 1.5)
         return len(self.history) + 1 + math.log(last / now, growth)
 
     def _stop(self) -> Stop | None:

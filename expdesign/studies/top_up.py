@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from expdesign.bounds.optimism import solved_from
 from expdesign.collection.tables import sample_table
 from expdesign.design import Allocation, allocate
 from expdesign.design.information import Preposterior, SimulatedMean
 from expdesign.model import MDP, Counts, Estimate, Policy, estimate
-from expdesign.model.chains import is_far_sighted
 from expdesign.model.gap_prior import shrunk_models
 from expdesign.model.posterior import Posterior
 from expdesign.model.resampling import condensed
@@ -96,9 +96,7 @@ def _simulated_values(
                 data = Counts(counts.problem, in_hand.merged(new))
                 policies.append(estimate(data, guess=fitted.values).policy)
         today = truth.evaluate(fitted.policy)
-        # From values of 0, a long chain would take a step of policy iteration for every few states.
-        is_delicate = is_far_sighted(counts.problem.gamma)
-        best = truth.solve() if is_delicate else truth.optimise(truth.rewards, guess=today)
+        best = solved_from(truth, today)
         yield [counts.problem.at_start(today), best.value, *map(truth.value, policies)]
         earlier = earlier and truth
 

@@ -24,7 +24,7 @@ def test_progress_waits_then_goes_to_standard_error(monkeypatch, capsys):
         "",
         "after 3 s, sampling: 5 of 1,000, about 3 min left\n"
         "after 20 s, calls: 105 of 1,000, about 3 min left\n"
-        "after 42 s, run: 57%, about 18 s left\n",
+        "after 42 s, run: 57%, about 19 s left\n",
     )
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
@@ -91,3 +91,19 @@ def test_a_long_table_is_written_in_parts_that_make_the_same_file(tmp_path, monk
     told = _heard(lambda: files.write_table(frame, tmp_path / "model.csv"))
     assert (tmp_path / "model.csv").read_text() == frame.to_csv(index=False)
     assert told == [("writing", first, len(frame)) for first in range(0, len(frame), 7)]
+
+
+@pytest.mark.parametrize(
+    ("reports", "left"),
+    [
+        ([(0, "samples", 0, 1000), (0.1, "samples", 900, 1000), (10, "samples", 910, 1000)], "90 s"),
+        ([(0, "value", 0, 100), (0.1, "value", 88.9, 100), (7, "value", 89, 100)], "3 s"),
+    ],
+)
+def test_the_time_left_is_misled_neither_by_a_store_nor_by_a_pause(reports, left, monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    with showing_progress("collect", quiet=False):
+        for clock[0], *standing in reports:
+            report(*standing)
+    assert capsys.readouterr().err.endswith(f"about {left} left\n")
