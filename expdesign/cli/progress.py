@@ -63,6 +63,8 @@ class _Pace:
             reports.popleft()
         if not total or not reports[0][1] < done < total:
             return 0.0
+        if done < total / 100 and now - self._first[0] < _PATIENCE:  # So far, most of it was starting up.
+            return 0.0
         lately, overall = ((now - then) / (done - before) for then, before in (reports[0], self._first))
         # Percentages rest on usual shares, and can all but stand still for a moment.
         return (total - done) * (min(lately, _SLOWEST * overall) if total == 100 else lately)

@@ -12,6 +12,7 @@ from its posterior, which needs no formula for the link and stays within each pa
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from expdesign.support.arrays import Floats
 
 #: Draws of each parameter, from so many equally likely slices. A distribution gets four times as many.
 _PROBES = 8
+#: The most transition probabilities, and the most parameters, whose probes are worked out together.
+_ENTRIES_AT_ONCE, _MOST_AT_ONCE = 1_000_000, 16
 
 
 def for_best_policy(counts: Counts, rng: np.random.Generator, tuning: Tuning) -> Design:
@@ -35,8 +38,15 @@ def for_best_policy(counts: Counts, rng: np.random.Generator, tuning: Tuning) ->
     centre = Ensemble.at(problem, means)
     choices = centre.optimum()[1][..., 0]
     advantages = centre.advantages(choices)
-    errors = (Ensemble.at(problem, probe).advantages(choices) - advantages for probe in probes)
-    variances, gaps = np.array([(each**2).mean(axis=-1) for each in errors]), -advantages[..., 0]
+    by_parameter, gaps = [], -advantages[..., 0]
+    # Working out the formulas costs about as much for the probes of several parameters as for those of one.
+    at_once = int(np.clip(_ENTRIES_AT_ONCE // (_PROBES * centre.probability.size), 1, _MOST_AT_ONCE))
+    while batch := list(islice(probes, at_once)):
+        models = Ensemble.at(problem, [np.hstack(parts) for parts in zip(*batch, strict=True)])
+        ends = np.cumsum([probe[0].shape[1] for probe in batch[:-1]], dtype=np.int64)
+        errors = np.split(models.advantages(choices) - advantages, ends, axis=-1)
+        by_parameter += [(each**2).mean(axis=-1) for each in errors]
+    variances = np.array(by_parameter)
     spread = np.sqrt(variances.sum(axis=0))
     spread[spread <= 1e-9 * np.abs(centre.reward).max()] = np.inf  # The policy's own pairs, and their twins.
     density = tuning.density(gaps / spread) / spread

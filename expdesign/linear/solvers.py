@@ -20,6 +20,7 @@ from expdesign.linear.information import Program, Support, newcomers, spanning, 
 from expdesign.support.arrays import Floats, Ints, kernel
 from expdesign.support.errors import ExpdesignError
 from expdesign.support.limits import MAX_DESIGN_SITES, refuse_above
+from expdesign.support.progress import report
 
 _PLAIN_ROUNDS, _PLAIN_STEPS = 1000, 100_000
 #: The leverage is flat around a site, so 0.1% in leverage leaves the site 1% off. So while a design has at
@@ -47,6 +48,7 @@ def solve_plain(program: Program, tolerance: float) -> Support:
         excess = ratios.max() - 1
         if excess <= aim:
             return design
+        _report_excess(excess, aim)
         kept = np.union1d(design.sites, watched[ratios[watched] > 0.9])
         watched = np.union1d(kept, newcomers(whitened, ratios, 1.0, kept))
         amounts = np.zeros(len(watched))
@@ -139,6 +141,7 @@ def solve_general(program: Program, basis: Ints, tolerance: float) -> Saddle:
         least = max(least, (weights @ leverages[targets]) ** 2 / spent)
         if leverages.max() <= (1 + tolerance) * least:
             return Saddle(design, targets, least)
+        _report_excess(leverages.max() / least - 1, tolerance)
         keep = 0.9 if round_ < _PRUNING_ROUNDS else 0.0
         if program.is_capped:
             more = np.union1d(sites[gains[sites] >= keep * gains[buys[-1]]], buys)
@@ -148,6 +151,12 @@ def solve_general(program: Program, basis: Ints, tolerance: float) -> Saddle:
         targets = _renewed(whitened, leverages, targets, keep)
     excess = leverages.max() / least - 1
     raise ExpdesignError(f"the design stays {excess:.2g} from the optimum: allow a larger tolerance")
+
+
+def _report_excess(excess: float, tolerance: float) -> None:
+    """Progress is the share of the digits that are won, from an `excess` of 1 over the optimum."""
+    if excess < 1 and tolerance > 0:
+        report("design", 100 * np.log(excess) / np.log(tolerance), 100)
 
 
 def _renewed(whitened: Floats, scores: Floats, members: Ints, keep: float) -> Ints:

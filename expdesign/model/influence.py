@@ -39,6 +39,7 @@ class Influence:
         stages = len(problem.link.index) if problem.link.by_period else 1
         steps = [self._discount * model.stage(t)[0].matrix() for t in range(stages)]
         self._steps = steps * ((problem.periods or 1) // stages)
+        self._steps_back = [step.T for step in steps] * ((problem.periods or 1) // stages)
 
     def forward(self, errors: Floats) -> Floats:
         """G·e: the changes in the action values, for each column of `errors`."""
@@ -55,10 +56,10 @@ class Influence:
         """Gᵀ·w: the gradient in e of Σ_j w_j·q_j, for each column of `weights`."""
         problem, policy = self._model.problem, self._policy
         if problem.periods is None:
-            return weights + policy * self._solve(self._steps[0].T @ weights, True)[problem.pair_state]
+            return weights + policy * self._solve(self._steps_back[0] @ weights, True)[problem.pair_state]
         gradient = np.array(weights, np.float64)
         for t in range(problem.periods - 1):
-            gradient[t + 1] += policy[t + 1] * (self._steps[t].T @ gradient[t])[problem.pair_state]
+            gradient[t + 1] += policy[t + 1] * (self._steps_back[t] @ gradient[t])[problem.pair_state]
         return gradient
 
     def state_occupancy(self) -> Floats:
@@ -109,9 +110,10 @@ class SampleNoise:
         self._within = outcomes.pair_sum(outcomes.weight * errors**2)
         self._future = problem.gamma * np.pad(problem.next_values(values), ((0, 0), (0, 1)))
 
-    def _factors(self) -> "Iterator[scipy.sparse.csr_array]":
+    def _factors(self, *, transposed: bool = False) -> "Iterator[scipy.sparse.sparray]":
         """For each period in turn, √p·(E[X_t | S′] − E X_t), with a row for each unit."""
         factor, roots = summing_matrix(np.append(self._starts, len(self._states))), np.sqrt(self._chances)
+        factor = factor.T if transposed else factor
         for future in self._future:
             returns = self._rewards + future[self._states]
             means = np.add.reduceat(self._chances * returns, self._starts)
@@ -128,8 +130,8 @@ class SampleNoise:
         """Var Σ_t w_t·X_t for each unit and column, from `weights` of shape (K, columns) for each period."""
         by_state: Floats | float = 0.0
         by_unit: Floats | float = 0.0
-        for factor, weight in zip(self._factors(), weights, strict=True):
-            by_state += factor.T @ weight
+        for factor, weight in zip(self._factors(transposed=True), weights, strict=True):
+            by_state += factor @ weight
             by_unit += weight
         return np.add.reduceat(by_state**2, self._starts) + self._within[:, None] * by_unit**2
 

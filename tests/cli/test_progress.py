@@ -13,8 +13,8 @@ from expdesign.support.progress import report, reporting_to
 def test_progress_waits_then_goes_to_standard_error(monkeypatch, capsys):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    reports = [(0.1, "calls", 5), (2.0, "sampling", 0), (3.0, "sampling", 5), (4.0, "calls", 9)]
-    reports += [(20.1, "calls", 105), (30.0, "rounds", 500), (42.0, "guarantee", 0)]
+    reports = [(0.1, "calls", 5), (1.0, "sampling", 0), (2.5, "sampling", 2), (3.0, "sampling", 5)]
+    reports += [(4.0, "calls", 9), (20.1, "calls", 105), (30.0, "rounds", 500), (42.0, "guarantee", 0)]
     for quiet in (True, False):
         clock[0] = 0.0
         with showing_progress("run", quiet=quiet):
@@ -22,7 +22,7 @@ def test_progress_waits_then_goes_to_standard_error(monkeypatch, capsys):
                 report(task, done, 1000)
     assert capsys.readouterr() == (
         "",
-        "after 3 s, sampling: 5 of 1,000, about 3 min left\n"
+        "after 3 s, sampling: 5 of 1,000, about 7 min left\n"
         "after 20 s, calls: 105 of 1,000, about 3 min left\n"
         "after 42 s, run: 57%, about 19 s left\n",
     )
