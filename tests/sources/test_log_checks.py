@@ -417,6 +417,15 @@ def test_episodes_that_are_there_twice_without_times(dropped, shift, rows):
     assert "copies" not in results(read_log(twice, repeats="keep"))
 
 
+@pytest.mark.parametrize("dropped", [[], ["next_state"]])
+def test_a_log_without_times_that_is_part_of_another(dropped):
+    log = river().drop(columns=dropped)
+    with pytest.raises(InputError, match=r"row \d+: from here on, the log holds the same samples"):
+        read_log([log, log[300:600]])
+    assert read_log([log, log[300:600]], repeats="keep").samples > 1200
+    assert read_log([log[:500], log[500:]]).violations == ()
+
+
 def test_copies_that_are_shuffled_or_counted():
     garnet = load("garnet", env_options={"size": 6})
     tally = collect(garnet, allocate(garnet, 600, strategy="uniform"), rng=0).to_frame()

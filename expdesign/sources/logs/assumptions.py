@@ -65,6 +65,32 @@ def problem_of_logs(logs: Sequence[Steps], options: SourceOptions) -> Problem:
     return problem.replace(closed=options.closed, terminals=ends, assumptions=notes)
 
 
+def with_start(problem: Problem, logs: Sequence[Steps], options: SourceOptions) -> Problem:
+    """`problem` with the start of the logs' episodes, if they have any. Only values need a start."""
+    doubt = next(filter(None, (log.starts.doubt for log in logs)), None)
+    if doubt and options.discount is not None:
+        raise InputError(
+            f"where do episodes begin? It cannot be read, since {doubt}. Give --start, or name a column that "
+            "orders the rows with --column time=NAME, or take the worst state with --column episode="
+        )
+    starts = np.zeros(problem.n_states)
+    for log in () if doubt else logs:
+        found = log.starts.states.positions(problem.states, respelled=True)
+        starts += np.bincount(found[found >= 0], log.starts.counts[found >= 0], problem.n_states)
+    if not starts.any():
+        note = "No start is given, so regret is taken in the worst logged state (--start gives one)."
+        if doubt:
+            note += f" None can be read, since {doubt}."
+        note = Note(note, "no start, so regret is the worst state's (--start)")
+        return problem.replace(assumptions=(*problem.assumptions, note))
+    episodes = int(starts.sum())
+    note = f"The start is estimated from the first states of {episodes:,} episodes (--start gives another)."
+    note = Note(note, f"episodes start as these {episodes:,} did (--start)")
+    return problem.replace(
+        start=starts / episodes, start_episodes=episodes, assumptions=(*problem.assumptions, note)
+    )
+
+
 def _pairs_left_out(logs: Sequence[Steps], states: Collection[str]) -> list[InputTable]:
     """The pairs in these `states` whose rows gave no sample. They were taken, and so are allowed."""
     pairs = sorted({pair for log in logs for pair in log.left_out if pair[0] in states})

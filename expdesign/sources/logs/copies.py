@@ -15,12 +15,15 @@ from expdesign.model import Counts
 from expdesign.sources.labels import group_numbers
 from expdesign.sources.logs.report import Report
 from expdesign.sources.logs.series import Series, arrange
-from expdesign.sources.table import InputTable
+from expdesign.sources.table import InputTable, read_table
 from expdesign.support.arrays import Ints, by_halves
+from expdesign.support.errors import InputError
 from expdesign.support.options import SourceOptions
 
 #: Rows count as copies where chance has odds below exp(−this) of making them so: about one in a million.
 _COPIED = 14.0
+#: So many first rows of each of several logs are compared with the others'.
+_FIRST_ROWS = 20_000
 #: Arithmetic on this many rows at a time stays in the processor's cache.
 _CACHED_ROWS = 1 << 15
 _PAIR = ("state", "action", "period", "batch")
@@ -69,9 +72,45 @@ def _repeated_rows(series: Series, report: Report, *, is_linked: bool) -> Ints:
 
 
 def check_overlap(tables: Sequence[InputTable], options: SourceOptions) -> None:
-    """Ask about two logs whose rows agree wherever they have the same series and time."""
-    timed = [table for table in tables if table.has("time") and any(map(table.has, ("unit", "episode")))]
-    if len(timed) < 2 or options.repeats == "keep":
+    """Ask about two logs that share rows, as when one is a later export of the other."""
+    if len(tables) > 1 and options.repeats != "keep":
+        _compare_by_time(
+            [each for each in tables if each.has("time") and (each.has("unit") or each.has("episode"))]
+        )
+        heads = map(_first_rows, tables)
+        _compare_first_rows([each for each in heads if not (each.has("count") or each.has("batch"))])
+
+
+def _first_rows(table: InputTable) -> InputTable:
+    if table.file_order is None:
+        return table.take(np.arange(min(len(table), _FIRST_ROWS)))
+    return table.untallied(np.arange(min(len(table.file_order), _FIRST_ROWS)))
+
+
+def _compare_first_rows(heads: Sequence[InputTable]) -> None:
+    """Raise where the first rows of two logs have a stretch in common."""
+    fields = [field for field in (*_PAIR, *_OUTCOME, *_SERIES) if all(head.has(field) for head in heads)]
+    if len(heads) < 2 or "state" not in fields:
+        return
+    owner = np.repeat(np.arange(len(heads)), [len(head) for head in heads])
+    cells = {"time": np.arange(len(owner))}  # So that no row is passed over as empty.
+    for field in fields:
+        columns = (head.labels(field, empty=True) for head in heads)
+        cells[field] = np.concatenate([np.array(names, object)[codes] for codes, names in columns])
+    twins = _repeated_stretch(*_codes(read_table(cells, list(cells), empty=True))) if len(owner) else None
+    if twins and owner[twins[0]] != owner[twins[1]]:
+        first, again = (
+            heads[owner[row]].place(row - int(np.searchsorted(owner, owner[row]))) for row in twins
+        )
+        raise InputError(
+            f"{again}: from here on, the log holds the same samples as {first}, and samples may count only "
+            "once. Remove them from one file. If they were drawn separately, give --repeats keep"
+        )
+
+
+def _compare_by_time(timed: Sequence[InputTable]) -> None:
+    """Raise where the rows of two logs agree wherever they have the same series and time."""
+    if len(timed) < 2:
         return
     rows = [
         (table, _hashes(table, "unit", "episode", "time"), _hashes(table, "state", "action", "reward"))

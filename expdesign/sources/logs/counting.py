@@ -18,7 +18,7 @@ from expdesign.model.knowledge import is_outside
 from expdesign.model.problem import beyond_model
 from expdesign.sources.declarations import absorbing_states, declare
 from expdesign.sources.labels import some
-from expdesign.sources.logs.assumptions import declared_labels, problem_of_logs
+from expdesign.sources.logs.assumptions import declared_labels, problem_of_logs, with_start
 from expdesign.sources.logs.censoring import split_by_endings
 from expdesign.sources.logs.copies import content_id
 from expdesign.sources.logs.draws import coupled_rows, lost_draws
@@ -29,7 +29,6 @@ from expdesign.sources.pairs import problem_name
 from expdesign.sources.periods import by_period, periods_of
 from expdesign.sources.rewards import common_sense
 from expdesign.support import progress
-from expdesign.support.display import Note
 from expdesign.support.errors import InputError
 from expdesign.support.files import FilePath, write_table
 from expdesign.support.options import SourceOptions, combine, listed
@@ -97,7 +96,7 @@ def read_log(
     if options.horizon and any(log.table.has("period") for log in steps):
         problem = by_period(problem, options.horizon)
     counts = _count_all(steps, problem.replace(assumptions=(*problem.assumptions, *states.notes())))
-    problem = counts.problem if options.start is not None else _with_start(counts.problem, steps, options)
+    problem = counts.problem if options.start is not None else with_start(counts.problem, steps, options)
     if steps:  # Until here a table of actions gave the name, for faults that are about its pairs.
         problem = problem.replace(name=problem_name([log.table for log in steps]))
     counts = dataclasses.replace(counts, problem=problem)
@@ -161,9 +160,8 @@ def absorbing_note(counts: Counts) -> str:
     if problem.parameters:
         return ""
     is_tried = problem.state_sum(np.atleast_2d(counts.n_taken).sum(axis=0)) > FEW
-    if not (
-        ends := list(itertools.compress(problem.states, is_tried & absorbing_states(problem, counts.taken)))
-    ):
+    is_end = is_tried & absorbing_states(problem, counts.taken)
+    if not (ends := list(itertools.compress(problem.states, is_end))):
         return ""
     return (
         f"Every sample from {some(ends)} stays there at no {problem.payoff}. If that is the end, "
@@ -203,32 +201,6 @@ def _count(log: Steps, problem: Problem) -> Counts:
         counts = dataclasses.replace(counts, censored=(counts.outcomes,))
         return counts if problem.link.identity and not coupled else counts.regrouped()
     return counts
-
-
-def _with_start(problem: Problem, logs: Sequence[Steps], options: SourceOptions) -> Problem:
-    """The start of the logs' episodes, or none where they have no episodes. Only values need a start."""
-    doubt = next(filter(None, (log.starts.doubt for log in logs)), None)
-    if doubt and options.discount is not None:
-        raise InputError(
-            f"where do episodes begin? It cannot be read, since {doubt}. Give --start, or name a column that "
-            "orders the rows with --column time=NAME, or take the worst state with --column episode="
-        )
-    starts = np.zeros(problem.n_states)
-    for log in () if doubt else logs:
-        found = log.starts.states.positions(problem.states, respelled=True)
-        starts += np.bincount(found[found >= 0], log.starts.counts[found >= 0], problem.n_states)
-    if not starts.any():
-        note = "No start is given, so regret is taken in the worst logged state (--start gives one)."
-        if doubt:
-            note += f" None can be read, since {doubt}."
-        note = Note(note, "no start, so regret is the worst state's (--start)")
-        return problem.replace(assumptions=(*problem.assumptions, note))
-    episodes = int(starts.sum())
-    note = f"The start is estimated from the first states of {episodes:,} episodes (--start gives another)."
-    note = Note(note, f"episodes start as these {episodes:,} did (--start)")
-    return problem.replace(
-        start=starts / episodes, start_episodes=episodes, assumptions=(*problem.assumptions, note)
-    )
 
 
 def write_log(counts: Counts, path: FilePath, *, inputs: Iterable[FilePath] = ()) -> Path:
