@@ -9,6 +9,8 @@ from contextlib import ExitStack, closing, suppress
 from types import TracebackType
 from typing import Any, Protocol, Self, overload, runtime_checkable
 
+import numpy as np
+
 from expdesign.collection import chunks as chunking
 from expdesign.collection.chunks import Chunk, Ledger, Order, Task
 from expdesign.collection.pairs import PairSource
@@ -18,7 +20,7 @@ from expdesign.collection.store import Store, StoreRefusedError, rescue_store
 from expdesign.collection.strays import restoring
 from expdesign.collection.watching import FixedSeedError
 from expdesign.collection.workers import Pool, Watchdog, worker_count
-from expdesign.design.plans import BasePlan, Plan
+from expdesign.design.plans import Allocation, BasePlan, Plan
 from expdesign.model import MDP, Counts
 from expdesign.model.scenarios import Draws
 from expdesign.support.errors import ExpdesignError, InputError
@@ -305,7 +307,7 @@ def _first_chunk(order: Order, simulator: Any, task: Task) -> Chunk:
 
 def collect(
     source: MDP | Simulator,
-    plan: Plan,
+    plan: Plan | np.ndarray,
     *,
     draws: Draws | None = None,
     rng: Seed = None,
@@ -321,7 +323,7 @@ def collect(
     source
         A model or a simulator.
     plan
-        What to draw, as `allocate`, `read_plan` or `Experiment.ask` give it.
+        What to draw, as `allocate`, `read_plan` or `Experiment.ask` give it; or an array n[s, a].
     draws
         ``"stratified"`` or ``"common"`` puts a plan that has no scenarios on new ones.
     rng, jobs, scheduler, store, progress
@@ -342,6 +344,8 @@ def collect(
     with Collector(
         source, rng=rng, jobs=jobs, scheduler=scheduler, store=store, progress=progress
     ) as collector:
+        if isinstance(plan, np.ndarray):
+            plan = Allocation.from_array(source.problem, plan)
         if draws is not None and isinstance(plan, Plan):
             plan = plan.on_scenarios(draws, Counts.empty(source.problem), collector.stream)
         return collector.collect(plan)

@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from expdesign.design.protocol import Design
 from expdesign.model import Counts, Policy, Problem
 from expdesign.model.forms import by_state_and_action
+from expdesign.model.pairs import shaped
 from expdesign.model.scenarios import (
     SEED_SCENARIO_BITS,
     Coupling,
@@ -267,6 +269,34 @@ class Allocation(_PlanOfUnits):
         samples = np.zeros(link.index.shape, np.int64)
         samples[(link.period.clip(min=0), link.pair) if link.by_period else link.pair] = self.samples
         return by_state_and_action(self.problem, samples)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_array(), dtype)
+
+    @classmethod
+    def from_array(cls, problem: Problem, samples: ArrayLike) -> "Allocation":
+        """The inverse of `to_array`.
+
+        Parameters
+        ----------
+        problem
+            The problem.
+        samples
+            Whole numbers n[s, a], with 0 where there is no pair to draw from.
+
+        Returns
+        -------
+        Allocation
+        """
+        units = cls(problem, np.arange(1, problem.n_units + 1), "").to_array()
+        given, is_unit = shaped(samples, "a plan's samples", units.shape), units > 0
+        fits = (given >= 0) & (given <= MAX_SAMPLES * is_unit) & (given == np.floor(given))
+        if not fits.all():
+            place = np.argwhere(~fits)[0].tolist()
+            fault = "a whole number, 0 or more" if is_unit[*place] else "0, as there is no pair to draw from"
+            raise InputError(f"the plan's entry {place} is {given[*place]:g}, but must be {fault}")
+        by_unit = given[is_unit][np.argsort(units[is_unit])].astype(np.int64)
+        return cls(problem, by_unit, batch_id(Counts.empty(problem), by_unit))
 
     def reasons(self) -> np.ndarray:
         """For each pair, why it is sampled.

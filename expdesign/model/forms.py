@@ -72,7 +72,14 @@ def _array_chances(problem: Problem, given: Any) -> Floats:
     except ValueError as error:
         raise InputError(f"the policy is no array: {error}") from error
     # With periods, a matrix of whole numbers or of text has the actions of each period.
-    is_by_period = array.ndim == 2 and len(array) == problem.periods and array.dtype.kind not in "fb"
+    is_whole = array.ndim == 2 and array.dtype.kind not in "fb"
+    if (
+        is_whole
+        and len(array) != problem.periods
+        and array.shape[1] == problem.periods != len(problem.actions)
+    ):
+        array = array.T  # States × periods, as pymdptoolbox gives.
+    is_by_period = is_whole and len(array) == problem.periods
     has_actions = array.ndim == 1 or is_by_period
     axis = -1 if has_actions else -2
     states = _places_in(problem.states, array.shape[axis]) if 0 < array.ndim <= 3 else None

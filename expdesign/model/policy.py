@@ -288,15 +288,31 @@ class Policy(Tabular):
         """
         return by_state_and_action(self.problem, self.probabilities)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_array(), dtype)
+
     def __getitem__(self, key: Any) -> Any:
-        """A state's action, or ``{action: probability}`` if it has several. With periods, ``[t, s]``."""
+        """A state's action, or ``{action: probability}`` if it has several. With periods, ``[t, s]``.
+
+        An array of states gives an array, unless the states are tuples and it is one of them.
+        """
         problem, chances = self.problem, self.probabilities
         if problem.periods:
             if not (isinstance(key, tuple) and len(key) == 2):
                 raise InputError(f"this policy depends on the period: use policy[period, state], not {key!r}")
             chances, key = chances[whole(key[0], "the period", 0, problem.periods - 1)], key[1]
-        if (state := problem.find_states([key])[0]) < 0 or not problem.acting_states[state]:
-            raise KeyError(key)
+        if not isinstance(key, np.ndarray):
+            return self._choice(chances, key)
+        if key.ndim == 1 and problem.find_states([state := tuple(key.tolist())])[0] >= 0:
+            return self._choice(chances, state)
+        states, places = np.unique(key, return_inverse=True)
+        choices = pd.Series([self._choice(chances, state) for state in states.tolist()])
+        return choices.to_numpy()[places].reshape(key.shape)
+
+    def _choice(self, chances: Floats, label: Label) -> Any:
+        problem = self.problem
+        if (state := problem.find_states([label])[0]) < 0 or not problem.acting_states[state]:
+            raise KeyError(label)
         pairs = range(*problem.state_offsets[state : state + 2])
         taken = {problem.actions[problem.pair_action[j]]: float(chances[j]) for j in pairs if chances[j] > 0}
         return taken if len(taken) > 1 else next(iter(taken))

@@ -80,3 +80,22 @@ def test_a_dict_or_an_array_serves_wherever_a_policy_does(form):
         return counts.fingerprint, plan.batch, study.runs["regret"].tolist(), certificate.value_interval
 
     assert results(form) == results(policy)
+
+
+def test_numpy_takes_policies_and_plans_and_gives_them_back():
+    river = xd.load("riverswim")
+    policy, plan = river.solve().policy, xd.allocate(river, 100, strategy="uniform", rng=0)
+    assert np.array_equal(policy, policy.to_array())
+    assert policy[np.array([[5, 0], [0, 2]])].tolist() == [[policy[5], policy[0]], [policy[0], policy[2]]]
+    assert xd.collect(river, np.asarray(plan), rng=0).n.tolist() == plan.samples.tolist()
+    with pytest.raises(InputError, match=r"entry \[0, 0\] is 0.5, but must be a whole number"):
+        xd.collect(river, np.full((6, 2), 0.5))
+    with pytest.raises(InputError, match=r"entry \[1, 1\] is 1, but must be 0"):
+        xd.collect(mdp_of(ROWS), np.ones((2, 2)))
+
+
+def test_a_policy_by_period_may_have_the_states_first():
+    river = xd.load("riverswim", periods=4)
+    best = river.solve().policy
+    actions = best.to_array().argmax(axis=-1)
+    assert np.array_equal(Policy.of(river.problem, actions.T).probabilities, best.probabilities)
