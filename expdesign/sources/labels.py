@@ -86,8 +86,10 @@ def group_numbers(first: Ints, *others: Ints) -> Ints:
 
 def first_rows(groups: Ints) -> Ints:
     """The first row of each group, where groups are numbered as they appear."""
-    highest = np.maximum.accumulate(groups)
-    return np.searchsorted(highest, np.arange(highest[-1] + 1 if len(groups) else 0, dtype=groups.dtype))
+    if not len(groups):
+        return groups
+    highest = np.maximum.accumulate(groups[: groups.argmax() + 1])
+    return np.searchsorted(highest, np.arange(highest[-1] + 1, dtype=groups.dtype))
 
 
 def spell(value: Any) -> str:
