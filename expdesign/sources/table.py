@@ -1,7 +1,6 @@
 """The one table reader: columns as labels, numbers or flags, with errors that name the line and the value."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,19 +14,12 @@ from expdesign.model import Label, Problem
 from expdesign.sources.columns import Cells, Wanted, missing_column, title_suggests, titled
 from expdesign.sources.formats import read_cells
 from expdesign.sources.labels import MISSING, Labels, as_label, group_numbers, spell
-from expdesign.sources.text import read_numbers
-from expdesign.support.arrays import Bools, Floats, Ints, by_halves, on_threads
+from expdesign.sources.values import as_flags, distinct, flag, is_blank, labels_of, numbers, take
+from expdesign.support.arrays import Bools, Floats, Ints, on_threads
 from expdesign.support.errors import InputError
-from expdesign.support.files import ERROR_VALUE, unescape
+from expdesign.support.files import ERROR_VALUE
 from expdesign.support.limits import MAX_STATES, refuse_above
 from expdesign.support.options import TableSource
-
-_FLAGS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "vrai"), 1),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", ""), 0),
-}
-#: Labels that `_clean` is sure to leave as they are.
-_CLEAN = r"^([\w(-](.*[\w)])?)?$"
 
 
 class InputTable:
@@ -65,7 +57,7 @@ class InputTable:
         chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows.astype(np.int64, copy=False)
         columns, lines = self._cells.columns, self._cells.lines
         return self._with(
-            columns={field: _take(columns[field], chosen) for field in filter(self.has, fields or columns)},
+            columns={field: take(columns[field], chosen) for field in filter(self.has, fields or columns)},
             lines=chosen + lines.start if isinstance(lines, range) else lines[chosen],
         )
 
@@ -74,7 +66,7 @@ class InputTable:
         blank = np.ones(len(self), np.bool_)
         for field, column in self._cells.columns.items():
             if blank.any() and (field != "count" or self.file_order is None):
-                blank &= _is_blank(column)
+                blank &= is_blank(column)
         if not blank.any():
             return self
         if (order := self.file_order) is not None:
@@ -143,18 +135,13 @@ class InputTable:
         return more.take(np.searchsorted(np.asarray(more._cells.lines), self._cells.lines))
 
     def unread_flags(self, titles: Sequence[str]) -> dict[str, Bools]:
-        """Those of these unread columns that have only flags, or crosses and empty cells, with some set."""
+        """Those of these unread columns that hold flags, by title."""
         found = {}
         with contextlib.suppress(InputError):  # Columns that cannot be read hold no flags.
             more = self.read_more(titles)
             for title in (title for title in titles if more.has(titled(title))):
-                if more.take(np.arange(min(len(more), 999))).groups(titled(title)).max(initial=0) < 9:
-                    codes, texts = _distinct(more._cells.columns[titled(title)])
-                    names = [spell(text).strip() for text in texts.to_pylist()]
-                    values = [1 if name.casefold() == "x" else _flag(name) for name in names]
-                    is_marked = {*values} == {1} and not any(name[:1].isdigit() for name in names)
-                    if is_marked or {*values} == {0, 1}:
-                        found[title] = np.array(values, np.bool_)[codes]
+                if (flags := as_flags(more._cells.columns[titled(title)])) is not None:
+                    found[title] = flags
         return found
 
     def line(self, row: int) -> str:
@@ -192,7 +179,7 @@ class InputTable:
         """A column as typed, but for spaces around each label. Cells may be `empty` only if that is said."""
         if field not in self._labels:
             self.need(field)
-            codes, values = _distinct(self._cells.columns[field])
+            codes, values = distinct(self._cells.columns[field])
             if field in ("state", "next_state", "action"):
                 refuse_above(len(values), MAX_STATES, f"different labels for the {field} in {self.name}")
             if self._cells.separator and field not in self.others and values.type == pa.string():
@@ -200,7 +187,7 @@ class InputTable:
                 if pc.any(failed).as_py():
                     holds = ~failed.to_numpy(zero_copy_only=False)[codes]
                     self.check(holds, field, "is a spreadsheet's error value: mend that cell")
-            self._labels[field] = _cleaned(codes, values)
+            self._labels[field] = labels_of(codes, values)
         labels = self._labels[field]
         if not empty and "" in labels.names:
             self.check(~labels.is_empty(), field, "is empty")
@@ -215,9 +202,7 @@ class InputTable:
     def groups(self, *fields: str, within: Ints | None = None) -> Ints:
         """Numbers from 0 for the rows that agree in `within`, and in those of `fields` that the table has."""
         columns = (
-            self._labels.get(each) or _distinct(self._cells.columns[each])
-            for each in fields
-            if self.has(each)
+            self._labels.get(each) or distinct(self._cells.columns[each]) for each in fields if self.has(each)
         )
         first = np.zeros(len(self), np.int64) if within is None else within
         return group_numbers(first, *(codes for codes, _ in columns))
@@ -233,10 +218,16 @@ class InputTable:
         if default is not None and not self.has(field):
             return np.full(len(self), default)
         self.need(field)
-        values = self._values(field, whole)
+        values, ambiguous = numbers(self._cells.columns[field], self._cells.separator, whole=whole)
+        self.check(
+            ~ambiguous,
+            field,
+            "has a decimal mark or a separator of thousands, and nothing tells which. Save the file with "
+            "commas between fields, decimal points, and no separator of thousands",
+        )
         given = np.isfinite(values)
         if default is not None and not given.all():
-            unset = _is_blank(self._cells.columns[field]) | (values == default)
+            unset = is_blank(self._cells.columns[field]) | (values == default)
             values, given = np.where(unset, default, values), given | unset
         self.check(given, field, "is not a finite number")
         if whole:
@@ -253,21 +244,6 @@ class InputTable:
         values[is_number] = self.take(is_number).numbers(field)
         return values
 
-    def _values(self, field: str, whole: bool) -> Floats:
-        column, separator = self._cells.columns[field], self._cells.separator
-        if separator != ";" or column.type != pa.string():  # There, 1.250 may be a thousand and more.
-            with contextlib.suppress(pa.ArrowInvalid):
-                return _computed(lambda cells: cells.cast(pa.float64(), safe=False), column)
-        codes, texts = _distinct(column)
-        values, ambiguous = read_numbers(texts.fill_null(""), separator, whole=whole)
-        self.check(
-            ~ambiguous[codes],
-            field,
-            "has a decimal mark or a separator of thousands, and nothing tells which. Save the file with "
-            "commas between fields, decimal points, and no separator of thousands",
-        )
-        return values[codes]
-
     def iso_days(self, field: str) -> Floats | None:
         """A column of dates in days, if all are plain ISO 8601. Arrow reads those much faster than pandas."""
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
@@ -281,7 +257,7 @@ class InputTable:
         if not self.has(field):
             return np.zeros(len(self), np.bool_)
         labels = self.labels(field, empty=True)
-        values = np.array([_flag(name) for name in labels.names], np.int8)[labels.codes]
+        values = np.array([flag(name) for name in labels.names], np.int8)[labels.codes]
         self.check(values >= 0, field, "is neither TRUE nor FALSE, nor 1 or 0")
         return values == 1
 
@@ -377,71 +353,8 @@ def read_table(
     def read_more(fields: list[str]) -> Cells:
         return read_cells(source, Wanted(required, [*optional, *fields], names, lenient=lenient))
 
-    table = InputTable(
-        cells, [title for title in cells.columns if title not in (*required, *optional)], read_more
-    )
-    table = table.without_blank_rows()
+    further = [title for title in cells.columns if title not in (*required, *optional)]
+    table = InputTable(cells, further, read_more).without_blank_rows()
     if len(table) == 0 and not empty:
         raise InputError(f"{table.name} has no rows below its header")
     return table
-
-
-def _take(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
-    """`column.take`, which for rows in order does not first copy all the chunks into one."""
-    if column.num_chunks < 2 or (rows[1:] < rows[:-1]).any():
-        return column.take(rows)
-    starts = np.cumsum([0, *map(len, column.chunks)])
-    parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    return pa.chunked_array(
-        [column.chunk(k).take(part - starts[k]) for k, part in enumerate(parts) if len(part)], column.type
-    )
-
-
-def _distinct(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
-    """The distinct values of a column, and the position of each row's value among them."""
-    chunks = column.dictionary_encode("encode" if column.null_count else "mask").chunks
-    if not chunks:
-        return np.zeros(0, np.int64), pa.array([], column.type)
-    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
-
-
-def _cleaned(codes: Ints, values: pa.Array) -> Labels:
-    """The labels that distinct `values` spell. Those that differ only in spaces become one."""
-    values = values.cast(pa.string()) if pa.types.is_integer(values.type) else values
-    if (
-        values.type == pa.string()
-        and pc.all(pc.match_substring_regex(values, _CLEAN), skip_nulls=False).as_py()
-    ):
-        return Labels(codes, values.to_pylist())
-    return Labels(codes, []).renamed([_clean(spell(value)) for value in values.to_pylist()])
-
-
-def _is_blank(column: pa.ChunkedArray) -> Bools:
-    if column.type != pa.string():
-        return column.is_null(nan_is_null=True).to_numpy()
-    return _computed(
-        lambda cells: pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)).fill_null(True), column
-    )
-
-
-def _computed(function: Callable[[pa.ChunkedArray], pa.ChunkedArray], column: pa.ChunkedArray) -> np.ndarray:
-    """`function` of each cell."""
-    halves = by_halves(lambda rows: function(column[rows]), len(column))
-    return pa.chunked_array([chunk for half in halves for chunk in half.chunks], halves[0].type).to_numpy()
-
-
-def _clean(text: str) -> str:
-    """A label without the spaces around it, nor the quotes that a space after the separator leaves on it."""
-    label = text.strip()
-    if text[:1] == " " and len(label) > 1 and label[0] == label[-1] == '"':
-        label = label[1:-1].strip()
-    return unescape(label)
-
-
-def _flag(name: str) -> int:
-    """1 or 0, or −1 for a text that is no flag."""
-    try:
-        value = _FLAGS[name.casefold()] if name.casefold() in _FLAGS else float(name.replace(",", "."))
-    except ValueError:
-        value = math.nan
-    return int(value) if value in (0, 1) else -1

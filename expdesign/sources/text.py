@@ -1,4 +1,4 @@
-"""Delimited text: finding the header and the separator, splitting lines into cells, and reading numbers."""
+"""Delimited text: finding the header and the separator, and splitting lines into cells."""
 
 import contextlib
 import csv
@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from expdesign.sources.columns import HEADER_ROWS, Cells, Wanted
 from expdesign.sources.labels import first_rows
-from expdesign.support.arrays import Bools, Floats, Ints, by_halves
+from expdesign.support.arrays import Bools, Ints, by_halves
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_ROWS, refuse_above
 
@@ -169,41 +168,3 @@ def _check_quotes(body: bytes, separator: str, path: Path, above: int) -> None:
         raise InputError(
             f"{path}, line {above + line + 1}: a quote opens a cell and never closes it"
         ) from None
-
-
-def read_numbers(texts: pa.Array, separator: str, *, whole: bool) -> tuple[Floats, Bools]:
-    """The value of each text in a column, NaN where it is no number; and which can be read in two ways.
-
-    The decimal mark is the one that fits more cells. Where both fit, as in a column that has only ``1.250``,
-    the file's `separator` decides: it is a point unless semicolons separate the fields, and then a comma,
-    unless the numbers are `whole`. Every other case is ambiguous.
-    """
-    texts = _plain_numbers(texts)
-    pointed, commaed = _numbers_with(texts, ".", ","), _numbers_with(texts, ",", ".")
-    misfits = np.isnan(pointed).sum() - np.isnan(commaed).sum()
-    if misfits == 0 and whole:
-        misfits = (pointed != np.floor(pointed)).sum() - (commaed != np.floor(commaed)).sum()
-    if misfits != 0:
-        return pointed if misfits < 0 else commaed, np.zeros(len(texts), np.bool_)
-    usual = "," if separator == ";" else "."
-    is_usual = pc.match_substring(texts, usual).to_numpy(zero_copy_only=False) & (usual == "." or not whole)
-    differs = np.abs(pointed - commaed) > 0
-    return commaed if usual == "," else pointed, differs & ~is_usual
-
-
-def _plain_numbers(texts: pa.Array) -> pa.Array:
-    """`texts` without their one sign of currency, and with ``-`` for ``−`` and for brackets."""
-    texts = pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")
-    signs = [sign for sign in "$€£¥" if pc.any(pc.match_substring(texts, sign)).as_py()]
-    if len(signs) == 1:
-        texts = pc.replace_substring_regex(texts, f" ?[{signs[0]}] ?", "")
-    return pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^\((.*)\)$", r"-\1")
-
-
-def _numbers_with(texts: pa.Array, decimal: str, thousands: str) -> Floats:
-    mark, between = re.escape(decimal), f"[{thousands} '’]"
-    digits = rf"(([1-9]\d{{0,2}}({between}\d{{3}})+|\d+)({mark}\d*)?|{mark}\d+)"
-    fits = pc.match_substring_regex(texts, rf"^[+-]?({digits}([eE][+-]?\d+)?( ?%)?|(?i:inf|infinity))$")
-    bare = pc.replace_substring_regex(pc.if_else(fits, texts, "nan"), f"{between}|%", "")
-    values = pc.replace_substring(bare, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return np.where(pc.ends_with(texts, "%").to_numpy(zero_copy_only=False), values / 100, values)

@@ -25,12 +25,21 @@ _FORMS = (
     "one trajectory, cut into episodes",
     "no ids",
     "panel",
+    "panel without times",
     "panel with jitter and missed visits",
     "panel with drop-outs",
     "exported",
 )
 _DEPENDENCES = ("hidden trait", "previous action", "drift", "longer gaps")
-_MISREADINGS = ("churn", "done at a time limit", "steps by action", "same-step reset", "repeated rows")
+_MISREADINGS = (
+    "churn",
+    "done at a time limit",
+    "steps by action",
+    "same-step reset",
+    "repeated rows",
+    "a fifth of the episodes twice, no times",
+    "panel backwards, no times",
+)
 _BINS = ([2, 2.8, 3.6, 4.5, 5.5, 7.1, 9], 4, 8, 16)
 
 
@@ -119,6 +128,12 @@ def saved(log: pd.DataFrame, variant: str, rng: np.random.Generator) -> pd.DataF
             return panel[panel["t"] < rng.geometric(0.05, last)[episodes]].drop(columns="terminated")
         case "done at a time limit":
             return panel.assign(done=log["terminated"] | log["truncated"]).drop(columns="terminated")
+        case "panel without times":
+            return log.drop(columns=["t", "next_state"])
+        case "panel backwards, no times":
+            return log.drop(columns=["t", "next_state", "truncated"])[::-1]
+        case "a fifth of the episodes twice, no times":
+            return pd.concat([log, log.assign(episode=episodes + last)[episodes % 5 == 0]]).drop(columns="t")
         case "repeated rows":
             return pd.concat([log, log[: len(log) // 10]])
     return log

@@ -95,7 +95,9 @@ def _ends_of_the_watch(moves: Moves, lost: Bools) -> list[tuple[Bools, float]]:
     is_calendar = when is not None and (series.dated or np.ptp(when[np.roll(series.closes, 1)]) > 0)
 
     def limit_of(clock: np.ndarray) -> float:
-        return float(clock[lost & (clock > clock[moves.arrived].max(initial=-(2**62)))].min(initial=2**62))
+        """The first value at a lost row after the last next state that was seen; else one past all rows."""
+        is_after = clock > clock[moves.arrived].max(initial=clock.min() - 1)
+        return float(clock[lost & is_after].min(initial=clock.max() + 1))
 
     if when is not None and is_calendar:
         found.append((when >= limit_of(when), ALL_ROWS_SHARE))

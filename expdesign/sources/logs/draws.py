@@ -23,7 +23,7 @@ from expdesign.sources.logs import evidence
 from expdesign.sources.logs.report import Report
 from expdesign.sources.logs.series import Series
 from expdesign.sources.table import InputTable
-from expdesign.sources.text import read_numbers
+from expdesign.sources.values import read_numbers
 from expdesign.support.arrays import Floats, Ints
 
 _KIND = re.compile("(stratified|common)-", re.IGNORECASE)

@@ -113,18 +113,17 @@ def _tells_of_the_row_before(series: Series) -> bool:
 
     def depends_on(neighbour: Ints) -> bool:
         kinds = np.bincount(evidence.cells(state, neighbour)[1])
-
-        def log_likelihood(groups: Ints, kinds: Ints) -> Floats:
-            cell, group = evidence.cells(groups, neighbour)
-            terms = np.bincount(group, special.gammaln(np.bincount(cell) + 0.5) - special.gammaln(0.5))
-            return np.asarray(
-                terms + special.gammaln(kinds / 2) - special.gammaln(np.bincount(groups) + kinds / 2)
-            )
-
-        by_action = np.bincount(owner, log_likelihood(pair, kinds[owner]))
-        return evidence.is_strong(by_action - log_likelihood(state, kinds))
+        by_action = np.bincount(owner, _log_likelihood(pair, neighbour, kinds[owner]))
+        return evidence.is_strong(by_action - _log_likelihood(state, neighbour, kinds))
 
     return depends_on(series.state.codes[rows - 1]) and not depends_on(series.state.codes[rows + 1])
+
+
+def _log_likelihood(groups: Ints, outcomes: Ints, kinds: Ints) -> Floats:
+    """For each group, the log probability of its `outcomes` under a Dirichlet(½) prior on its `kinds`."""
+    cell, group = evidence.cells(groups, outcomes)
+    seen = np.bincount(group, special.gammaln(np.bincount(cell) + 0.5) - special.gammaln(0.5))
+    return np.asarray(seen + special.gammaln(kinds / 2) - special.gammaln(np.bincount(groups) + kinds / 2))
 
 
 def timely_rows(series: Series, report: Report) -> Bools:
