@@ -138,7 +138,7 @@ class Counts(Tabular):
         return cls(problem, outcomes, batches).pooled(problem, outcomes)
 
     def pooled(self, problem: Problem, by_pair: Outcomes) -> Counts:
-        """These fields for `problem`, with the samples `by_pair`, against which its pools are tested.
+        """The data with the samples `by_pair` merged into the pools of `problem`, and tested against them.
 
         Parameters
         ----------
@@ -217,7 +217,7 @@ class Counts(Tabular):
         return dataclasses.replace(self, problem=problem, violations=violations)
 
     def regrouped(self) -> Counts:
-        """These data as they count once their samples are mixed or regrouped, which loses `censored`.
+        """The data, ready to be regrouped. That loses the order of `censored`, and so any guarantee.
 
         Returns
         -------

@@ -313,7 +313,7 @@ class Problem(Space):
 
     @property
     def effective_horizon(self) -> float:
-        """The effective horizon H = Σ_t γ^t: over the periods, or else 1/(1 − γ), infinite at γ = 1."""
+        """H = Σ_t γ^t over the periods. Without periods it is 1/(1 − γ), and infinite at γ = 1."""
         if self.periods is not None:
             return float(np.sum(self.gamma ** np.arange(self.periods)))
         return 1 / (1 - self.gamma) if self.gamma < 1 else math.inf

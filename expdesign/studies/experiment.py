@@ -201,7 +201,7 @@ class Experiment(Loop[Plan, Counts]):
             super().run(collector)
 
     def restore(self, fields: dict[str, Any], weights: bytes) -> Plan:
-        """A stored run goes on with the draws that it began with.
+        """Rebuild a stored plan, and take up its draws: a run goes on with those that it began with.
 
         Parameters
         ----------
@@ -223,7 +223,7 @@ class Experiment(Loop[Plan, Counts]):
         return plan
 
     def resumed(self, collector: Collector) -> None:
-        """A run that has had its number of rounds gets as many again for a larger budget.
+        """Prepare to go on after the stored rounds. A larger budget gets as many `rounds` again.
 
         Parameters
         ----------

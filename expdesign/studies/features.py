@@ -144,7 +144,7 @@ def fit_policy(
         As for `Collector`. The same call takes up its store where that broke off. A larger budget adds
         rollouts to the last iteration, or is shared with further `iterations`.
     keep
-        Is given the result while the rescue store still exists, to save it.
+        Called with the result, to save it while the rescue store still exists.
     rng, progress
         The seed, and what is told how much of the budget is spent.
 

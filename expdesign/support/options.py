@@ -110,7 +110,7 @@ class SourceOptions:
     assume_markov
         Whether to give guarantees although a log's own data speak against the Markov assumption.
     rewards
-        A table of the rewards of a log that has none.
+        A table of the rewards of a log or a model that has none.
     """
 
     discount: Annotated[

@@ -1,4 +1,10 @@
-"""Value intervals and improvements, with each set as small as it can be and still hold the truth."""
+"""Value intervals and improvements, with each set as small as it can be and still hold the truth.
+
+The models are tiny, with rare extreme outcomes, unseen pairs, unlisted states, unknown actions, declarations
+by pair, pools, periods and γ up to 1. Every bracket, that of the advantage included, must hold in every
+state. It must fail without the deviation, σ, step 4's sets or the value of unlisted states, and where
+policies that differ in those states are taken to agree.
+"""
 
 import dataclasses
 

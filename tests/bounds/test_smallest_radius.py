@@ -1,4 +1,11 @@
-"""The bound holds at the smallest radii, and stops holding when any one of its precautions is taken away."""
+"""The bound holds at the smallest radii, and stops holding when any one of its precautions is taken away.
+
+Counting failures is a weak test, since the radii have slack. So each radius is set to the smallest at which
+its event holds for the true model. The models are tiny, with rare catastrophes, near ties, unseen pairs,
+missing states and stochastic policies. Pools, finite horizons, common draws and starts read from a log each
+have a precaution of their own to remove. test_steps.py checks steps 1 to 4 against the model Q, and
+test_events.py has the same test for models with events.
+"""
 
 import functools
 
