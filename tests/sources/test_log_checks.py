@@ -426,6 +426,14 @@ def test_a_log_without_times_that_is_part_of_another(dropped):
     assert read_log([log[:500], log[500:]]).violations == ()
 
 
+@pytest.mark.parametrize("dropped", [[], ["next_state"]])
+def test_short_episodes_of_which_some_are_there_twice(dropped):
+    log = river(episodes=200, steps=25).drop(columns=dropped)
+    copies = log[log["episode"] % 5 == 0].assign(episode=lambda rows: rows["episode"] + 200)
+    assert read_log(log).violations == ()
+    assert "are copies of those" in read_log(pd.concat([log, copies])).violations[0]
+
+
 def test_copies_that_are_shuffled_or_counted():
     garnet = load("garnet", env_options={"size": 6})
     tally = collect(garnet, allocate(garnet, 600, strategy="uniform"), rng=0).to_frame()

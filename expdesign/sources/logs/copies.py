@@ -16,7 +16,7 @@ from expdesign.sources.labels import group_numbers
 from expdesign.sources.logs.report import Report
 from expdesign.sources.logs.series import Series, arrange
 from expdesign.sources.table import InputTable, read_table
-from expdesign.support.arrays import Ints, by_halves
+from expdesign.support.arrays import Bools, Floats, Ints, by_halves
 from expdesign.support.errors import InputError
 from expdesign.support.options import SourceOptions
 
@@ -138,7 +138,7 @@ def _hashes(table: InputTable, *fields: str) -> np.ndarray:
 
 
 def check_copies(series: Series, report: Report) -> None:
-    """Fail a log whose rows are all there several times, or in which a stretch of rows comes again."""
+    """Fail a log whose rows are all there several times, or in which stretches or episodes come again."""
     table, sample = series.table, series.sample
     if table.has("batch") and table.has("count") and table.file_order is None:
         _refuse_repeated_batch(table)
@@ -153,7 +153,11 @@ def check_copies(series: Series, report: Report) -> None:
     listings = [sample] if series.order is None else [sample, series.order[sample]]
     # Rows with counts are sorted by their outcomes, so their order is no matter of chance.
     for rows in [] if table.has("count") else listings:
-        if twins := _repeated_stretch(*_codes(table.take(rows, *_PAIR, *_OUTCOME, *_SERIES))):
+        pair, cell = _codes(table.take(rows, *_PAIR, *_OUTCOME, *_SERIES))
+        twins = _repeated_stretch(pair, cell)
+        if not twins and rows is listings[-1]:
+            twins = _repeated_episode(pair, cell, series.closes[sample] | (np.diff(sample, append=-1) != 1))
+        if twins:
             first, again = (table.line(rows[row]) for row in twins)
             clause = f"the rows from {again} on are copies of those from {first} on, outcomes included"
             report.failed("copies", clause, remedy)
@@ -211,6 +215,28 @@ def _multiplicity(table: InputTable) -> int:
     return divisor(cell) if (cell.max() - pair.max()) * math.log(2) > _COPIED else 1
 
 
+def _surprise(pair: Ints, cell: Ints) -> Floats:
+    """For each row, −log P̂(outcome | pair)."""
+    return np.asarray(np.log(np.bincount(pair)[pair] / np.bincount(cell)[cell]))
+
+
+def _repeated_episode(pair: Ints, cell: Ints, closes: Bools) -> tuple[int, int] | None:
+    """The first rows of two equal episodes, if too many are equal, though each may be short.
+
+    An episode that equals one of the m − 1 others has the e-value 1/(m·P̂(its outcomes)), and any other has 0.
+    The evidence is Π (0.9 + 0.1·e). A row like the one before does not count, since some series just stay.
+    """
+    firsts = np.flatnonzero(np.roll(closes, 1))
+    step = np.arange(len(cell)) - np.repeat(firsts, np.diff(firsts, append=len(cell)))
+    hashes = np.add.reduceat(pd.util.hash_array(cell * len(cell) + step), firsts)
+    surprise = np.add.reduceat(_surprise(pair, cell) * (cell != np.roll(cell, 1)), firsts)
+    evidence = np.where(pd.Index(hashes).duplicated(), surprise - math.log(len(firsts)), -np.inf)
+    if np.logaddexp(math.log(0.9), math.log(0.1) + evidence).sum() < _COPIED:
+        return None
+    again = evidence.argmax()
+    return int(firsts[np.argmax(hashes == hashes[again])]), int(firsts[again])
+
+
 def _repeated_stretch(pair: Ints, cell: Ints) -> tuple[int, int] | None:
     """The first rows of two equal stretches whose outcomes are too unlikely to have come twice.
 
@@ -220,7 +246,7 @@ def _repeated_stretch(pair: Ints, cell: Ints) -> tuple[int, int] | None:
     """
     size = len(pair)
     is_new = pd.Series(cell).groupby(pair, sort=False).shift().to_numpy() != cell
-    surprise = is_new * np.log(np.bincount(pair)[pair] / np.bincount(cell)[cell])
+    surprise = is_new * _surprise(pair, cell)
     total = np.append(0.0, np.cumsum(surprise))
     stop = np.searchsorted(total, total[:-1] + _COPIED + 2 * math.log(size))
     starts = np.flatnonzero((stop <= size) & (surprise > 0))
