@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from expdesign.sources.columns import HEADER_ROWS, Cells, Wanted
 from expdesign.sources.labels import first_rows
-from expdesign.support.arrays import Bools, Ints, by_halves
+from expdesign.support.arrays import Bools, Ints
 from expdesign.support.errors import InputError
 from expdesign.support.limits import MAX_ROWS, refuse_above
 
@@ -103,12 +103,11 @@ def _are_quotes_paired(lines: pa.Buffer) -> bool:
 def _distinct_lines(body: pa.Buffer) -> tuple[pa.Buffer, Ints]:
     """The distinct lines as one text, and the position of each line among them."""
     last = [] if body[-1] == ord("\n") else [[len(body)]]
-    ends = [np.flatnonzero(breaks) + start + 1 for start, breaks in _line_breaks(body)]
+    ends = [np.flatnonzero(breaks) + (start + 1) for start, breaks in _line_breaks(body)]
     offsets = np.concatenate([[0], *ends, *last], dtype=np.int64)
     lines = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), body])
-    halves = by_halves(lambda rows: lines[rows].dictionary_encode(), len(lines))
-    halves = pa.chunked_array(halves).unify_dictionaries().chunks
-    distinct, order = halves[0].dictionary, np.concatenate([half.indices.to_numpy() for half in halves])
+    encoded = lines.dictionary_encode()
+    distinct, order = encoded.dictionary, encoded.indices.to_numpy()
     return distinct.buffers()[2][: distinct.total_values_length], order
 
 
