@@ -36,7 +36,7 @@ def tilt(
     """
     size = len(top)
     means, values, slopes = np.zeros((3, size))
-    rows, gap = Transitions.blank(offsets, size, len(state) + size), np.empty(np.diff(offsets).max())
+    rows, gap = Transitions.blank(offsets, size, len(state) + size), np.empty(np.diff(offsets).max(initial=0))
     given = (offsets, state, reward, share, future, top, target, radius, used)
     _tilt(*given, gap, means, values, slopes, *rows[1:])
     return means, values, slopes, *rows.trimmed()[1:]

@@ -49,13 +49,13 @@ def sensitivity_bound(mdp: MDP, fitted: Estimate) -> float:
         raise InputError("the estimate was fitted at another discount than the model's")
     if problem.effective_horizon == math.inf:
         return math.inf
-    reward_errors, best = mdp.rewards - model.rewards, model.solve().values
+    reward_errors = mdp.rewards - model.rewards
     transition_error = min(
         np.abs(mdp.action_values(values) - model.action_values(values) - reward_errors).max()
-        for values in (mdp.solve().values, best)
+        for values in (mdp.solve().values, model.solve().values)
     )
     model_error = np.abs(reward_errors).max() + transition_error
-    planning_error = 0.0 if fitted.values is best else model.shortfall(fitted.values).max()
+    planning_error = model.shortfall(fitted.values).max()
     return float(problem.effective_horizon * planning_error + 2 * problem.effective_horizon**2 * model_error)
 
 

@@ -266,6 +266,11 @@ class Allocation(_PlanOfUnits):
         ndarray
         """
         link = self.problem.link
+        if self.problem.parameters:
+            raise InputError(
+                f"the samples of {self.problem.name} are of parameters, so a plan is no array of states × "
+                "actions: see to_frame"
+            )
         samples = np.zeros(link.index.shape, np.int64)
         samples[(link.period.clip(min=0), link.pair) if link.by_period else link.pair] = self.samples
         return by_state_and_action(self.problem, samples)
@@ -295,7 +300,8 @@ class Allocation(_PlanOfUnits):
             place = np.argwhere(~fits)[0].tolist()
             fault = "a whole number, 0 or more" if is_unit[*place] else "0, as there is no pair to draw from"
             raise InputError(f"the plan's entry {place} is {given[*place]:g}, but must be {fault}")
-        by_unit = given[is_unit][np.argsort(units[is_unit])].astype(np.int64)
+        by_unit = np.zeros(problem.n_units, np.int64)  # A state whose actions are unknown has no entry.
+        by_unit[units[is_unit] - 1] = given[is_unit]
         return cls(problem, by_unit, batch_id(Counts.empty(problem), by_unit))
 
     def reasons(self) -> np.ndarray:

@@ -174,9 +174,9 @@ def estimate(
             solution = _best_on_average(counts, model, solution)
         elif (penalties := _penalties(counts, model, solution.values, prior)) is not None:
             solution = _cautious(model, rewards - penalties, solution)
-    if solution.problem is not problem:
-        solution = replace(solution, problem=problem)
-    return Estimate(model, solution, allowed, endless, estimator)
+    # Copies, since the caller may change them, and later estimates from these counts share the originals.
+    solution = Solution(problem, solution.values.copy(), solution.pairs.copy(), solution.error)
+    return Estimate(model, solution, allowed.copy(), endless, estimator)
 
 
 def _best_on_average(counts: Counts, model: MDP, plug_in: Solution) -> Solution:

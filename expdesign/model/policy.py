@@ -301,7 +301,7 @@ class Policy(Tabular):
             if not (isinstance(key, tuple) and len(key) == 2):
                 raise InputError(f"this policy depends on the period: use policy[period, state], not {key!r}")
             chances, key = chances[whole(key[0], "the period", 0, problem.periods - 1)], key[1]
-        if not isinstance(key, np.ndarray):
+        if not isinstance(key, np.ndarray) or key.ndim == 0:
             return self._choice(chances, key)
         if key.ndim == 1 and problem.find_states([state := tuple(key.tolist())])[0] >= 0:
             return self._choice(chances, state)

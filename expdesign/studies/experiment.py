@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -171,7 +172,9 @@ class Experiment(Loop[Plan, Counts]):
         self.counts, self._bound = self.counts + samples, None
         spent = float(self.problem.costs @ (self.counts.n - self.data.n))
         bound = None if self.epsilon is None else self._regret_bound()
-        kept = self.counts if len(self.counts.outcomes.weight) <= _OUTCOMES_KEPT else None
+        # A new object on the same arrays, so that the history does not keep each round's solved model alive.
+        is_small = len(self.counts.outcomes.weight) <= _OUTCOMES_KEPT
+        kept = dataclasses.replace(self.counts) if is_small else None
         self.history += (Round(self.counts.samples, spent, self.counts.n_min, bound, kept),)
 
     def run(self, collector: Collector) -> None:

@@ -5,7 +5,8 @@ The command line derives its options from these declarations, so they must load 
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, get_type_hints
 
@@ -93,6 +94,9 @@ def amount(value: Any, name: str) -> float:
 
 def check_fields(options: Any, declared: type) -> None:
     """Put each field of the frozen dataclass `options` through its `Flag` in the class `declared`."""
+    for key, value in vars(options).items():
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):  # Options are read many times.
+            object.__setattr__(options, key, list(value))
     for key, flag in flags_of(declared).items():
         object.__setattr__(options, key, flag.checked(getattr(options, key)))
 

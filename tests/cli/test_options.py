@@ -161,3 +161,9 @@ def test_continuous_states_take_the_option_for_fixed_seeds():
     assert fit.values == pytest.approx(np.random.default_rng(7).random() + 0.5, abs=0.05)
     with pytest.raises(xd.InputError, match="--column does not apply"):
         xd.feature_task(step, "polynomial:0", columns={"state": "x"}, **options)
+
+
+def test_an_option_given_as_an_iterator_can_be_read_twice(tmp_path):
+    (known := tmp_path / "known.csv").touch()
+    options = xd.SourceOptions(known=tmp_path.glob("*.csv"))
+    assert options.files() == options.files() == [known]

@@ -94,6 +94,25 @@ def test_numpy_takes_policies_and_plans_and_gives_them_back():
         xd.collect(mdp_of(ROWS), np.ones((2, 2)))
 
 
+def test_a_state_may_be_an_array_without_axes():
+    assert mdp_of(ROWS, discount=0.5).solve().policy[np.array("b")] == "stay"
+
+
+def test_a_plan_comes_back_from_its_array_although_a_state_has_no_known_actions():
+    log = pd.DataFrame({"state": ["a", "a"], "action": ["x", "y"], "next_state": ["b", "a"], "reward": 1})
+    problem = xd.read_log(log, discount=0.5).problem
+    plan = xd.Allocation.from_array(problem, [[3, 4], [0, 0]]).checked(problem)
+    assert plan.samples.tolist() == [3, 4, 0]
+
+
+def test_a_plan_for_parameters_is_no_array():
+    rows = {"state": "a", "action": "x", "next_state": ["a", "end"], "probability": ["p", "C"], "reward": 1}
+    priors = pd.DataFrame({"parameter": ["p"], "value": "beta(2, 2)", "cost": 1})
+    problem = xd.load(pd.DataFrame(rows), parameters=priors, terminal=["end"], discount=0.5).problem
+    with pytest.raises(InputError, match="are of parameters"):
+        xd.allocate(problem, 10, strategy="uniform").to_array()
+
+
 def test_a_policy_by_period_may_have_the_states_first():
     river = xd.load("riverswim", periods=4)
     best = river.solve().policy

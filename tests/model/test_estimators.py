@@ -1,5 +1,8 @@
 """Choosing a policy from data."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from helpers import counts_of
@@ -17,6 +20,25 @@ def test_a_rarely_tried_action_needs_more_than_luck():
     assert chosen(usual + lucky, estimator="plug-in") == "rare"
     assert chosen(usual + lucky) == "usual"
     assert chosen([*usual, ("A", "rare", None, 20, 1)]) == "rare"
+
+
+def test_changing_an_estimate_leaves_the_next_one_alone():
+    counts = counts_of([("A", "good", None, 9, 1), ("A", "bad", None, 9, 0)], (), discount=0.9)
+    first = xd.estimate(counts)
+    first.values[:], first.allowed[:], first.policy.probabilities[:] = -5, False, 0.5
+    second = xd.estimate(counts)
+    assert (second.values.tolist(), second.policy["A"], counts.seen.all()) == ([1.0], "good", True)
+
+
+def test_the_history_does_not_keep_the_models_of_earlier_rounds():
+    river = xd.load("riverswim")
+    experiment = xd.Experiment(river.problem, budget=100, rng=0)
+    experiment.tell(xd.collect(river, experiment.ask(), rng=0))
+    model = weakref.ref(xd.estimate(experiment.counts).model)
+    experiment.tell(xd.collect(river, experiment.ask(), rng=1))
+    gc.collect()
+    assert model() is None
+    assert experiment.history[0].counts.samples == experiment.history[0].samples
 
 
 def test_even_counts_get_the_plug_in():
