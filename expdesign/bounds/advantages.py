@@ -158,14 +158,14 @@ def joint_saving(confidence: Confidence, policy: Floats, found: Advantages) -> F
 
 
 def linear_spread(
-    transitions: Transitions, visits: Floats, ahead: Floats, shift: Floats, half: Floats, used: Bools
+    transitions: Transitions, resolvent: Floats, ahead: Floats, shift: Floats, half: Floats, used: Bools
 ) -> Floats:
     """The most that the standard deviation of (shift + N·e)(S′) can be, for |e| ≤ half; 0 at the end.
 
     It is infinite for the rows that are not `used`.
     """
     spreads = np.full(len(used), np.inf)
-    _linear_spread(*transitions[1:], visits, ahead, shift, half, used, np.zeros(len(half)), spreads)
+    _linear_spread(*transitions[1:], resolvent, ahead, shift, half, used, np.zeros(len(half)), spreads)
     return np.sqrt(spreads)
 
 
@@ -175,7 +175,7 @@ def _linear_spread(
     state: Indices,
     chance: Floats,
     ending: Floats,
-    visits: Floats,
+    resolvent: Floats,
     ahead: Floats,
     shift: Floats,
     half: Floats,
@@ -192,7 +192,7 @@ def _linear_spread(
         reach = abs(mean) + _distance(zeros, ahead[j], half) if ending[j] > 0 else 0.0
         total = ending[j] * (reach * reach)
         for k in range(offsets[j], offsets[j + 1]):
-            reach = abs(shift[state[k]] - mean) + _distance(visits[state[k]], ahead[j], half)
+            reach = abs(shift[state[k]] - mean) + _distance(resolvent[state[k]], ahead[j], half)
             total += chance[k] * (reach * reach)
         variances[j] = total
 

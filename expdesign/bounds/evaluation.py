@@ -155,8 +155,8 @@ def _combine(
     own, others = change + diagonal @ average, later - diagonal
     left = layout.gamma * (own @ moves + others @ (average @ moves)) - later
     middle = own @ backups.middle + others @ (average @ backups.middle) - later @ values.middle
-    doubt = backups.reach + _ROUNDING * backups.size
-    reach = abs(own) @ doubt + abs(others) @ (average @ doubt) + abs(left) @ values.reach
+    errors = backups.reach + _ROUNDING * backups.size
+    reach = abs(own) @ errors + abs(others) @ (average @ errors) + abs(left) @ values.reach
     reach += _ROUNDING * (abs(later) @ values.size)
     return Bracket(middle - reach, middle + reach)
 

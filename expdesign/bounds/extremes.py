@@ -109,14 +109,14 @@ class StressTests:
         rivals = np.maximum(occupancy[..., problem.pair_state] - 2 * uses, 0.0) * (uses < 0.5 * uses.max())
         rivals = np.where(is_taken, rivals, occupancy[..., problem.pair_state])
 
-        def promise(side: int, shifts: Floats) -> Floats:
+        def added_regret(side: int, shifts: Floats) -> Floats:
             shifts = link.to_pairs(shifts)
             if side > 0:
                 return link.to_units(rivals * np.maximum(shifts - gaps, 0.0))
             return link.to_units(uses * (np.maximum(shifts - leads, 0.0) + _DETOUR * shifts))
 
         extremes = [one._replace(prior=1.0) for one in self._extremes if one.kind == "declared"]
-        stressed = self._models(extremes if declared else self._extremes, promise, n, self._tries)
+        stressed = self._models(extremes if declared else self._extremes, added_regret, n, self._tries)
         regrets = (
             best_against(one, finite_values(one, policy))[1] for one in tracked("stress tests", stressed)
         )
@@ -147,11 +147,11 @@ class StressTests:
     def _models(
         self,
         extremes: list[UnseenOutcomes],
-        promise: Callable[[int, Floats], Floats],
+        effect: Callable[[int, Floats], Floats],
         n: Floats | None,
         tries: int,
     ) -> Iterator[MDP]:
-        """Each of `extremes` at the units where the shift in the mean return has the most `promise`."""
+        """Each of `extremes` at the units where the shift in the mean return has the largest `effect`."""
         n = np.maximum(self._counts.n if n is None else n, _NO_SAMPLES)
         for extreme in extremes:
             distance = extreme.side * (extreme.reward + self._future[extreme.next_state] - self._means)
@@ -161,7 +161,7 @@ class StressTests:
                 if prior <= LEVEL:
                     continue
                 chances = -np.expm1(-math.log(prior / LEVEL) / tried) * ~self._model.problem.known_pairs
-                scores = promise(extreme.side, chances * np.maximum(distance, 0.0))
+                scores = effect(extreme.side, chances * np.maximum(distance, 0.0))
                 ranked = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]
                 for units in [ranked] if together else ranked[:tries, None]:
                     yield self._with(extreme, units, chances[units])
@@ -201,10 +201,9 @@ class StressTests:
                 last = order[[-1 if side > 0 else 0]]
                 yield outcome("seen", side, rare**2, seen.next_state[last], seen.reward[last])
             if is_reached.any() and is_closed.any():
-                door = np.flatnonzero(is_closed)[[np.argmax(side * future[is_closed])]]
-                yield outcome(
-                    "closed", side, _beyond(future[door[0]], future[is_reached], side) ** 2, door, rewards
-                )
+                unreached = np.flatnonzero(is_closed)[[np.argmax(side * future[is_closed])]]
+                prior = _beyond(future[unreached[0]], future[is_reached], side) ** 2
+                yield outcome("closed", side, prior, unreached, rewards)
             if problem.reward_range is not None:
                 end = problem.reward_range[side > 0]
                 prior = _beyond(end, seen.reward, side) ** 4

@@ -287,8 +287,7 @@ class _Analysis:
 
     def _correction_for(self, uses: Floats) -> tuple[float, float]:
         """What to take off an estimate that rests on these `uses` of the pairs, and the error left."""
-        # These are first-order terms, which a slow chain's huge occupancy would take past all that is
-        # plausible.
+        # First-order terms, which a slow chain's huge occupancy would take past every posterior sample.
         most = np.ptp([self._uncorrected_value, *self._samples.values])
         luck, error = (float(min(term, most)) for term in self._selection.unvalidated(uses))
         correction = self._correction + luck * (self._has_choice and not self._prespecified)

@@ -27,17 +27,17 @@ class Selection:
     posterior: Posterior
     fitted: Estimate
 
-    def optimism(self, deals: int, generator: np.random.Generator) -> float:
-        """How much too high the plug-in value is, by cross-validation on `deals` deals of the samples.
+    def optimism(self, repeats: int, generator: np.random.Generator) -> float:
+        """How much too high the plug-in value is, by so many `repeats` of K-fold cross-validation.
 
         With V_k the value in the data without fold k of K, and V that in all data, a policy's value in the
         fold is K·V − (K − 1)·V_k. So for the policy π_k that is fitted without the fold, V overstates it by
-        (K − 1)·(V_k(π_k) − V(π_k)). The first-order noise of these terms cancels in their mean over a deal.
+        (K − 1)·(V_k(π_k) − V(π_k)). The first-order noise of these terms cancels in their mean over k.
         With control variates it does not, as weights are cut off at 0, so the fitted policy's own is taken
         off.
         """
         fitted, gains = self.fitted, []
-        for _ in tracked("optimism", range(deals)):
+        for _ in tracked("optimism", range(repeats)):
             for refit in map(self._refit, self.posterior.resampler.training_sets(_FOLDS, generator)):
                 gains.append(refit.values - finite_values(fitted.model, refit.policy))
                 if self.posterior.counts.coupled:

@@ -38,7 +38,7 @@ class _Tape:
         self.found, self.softness, self.layout = found, softness, found.confidence.layout
         self.by_pair = np.zeros(self.layout.n_pairs)
         self.best, self.low, self.high = np.zeros((3, self.layout.n_states))
-        self.doubt = np.maximum(found.bracket.best.values + found.bracket.low.values, 0.0)
+        self.widths = np.maximum(found.bracket.best.values + found.bracket.low.values, 0.0)
         self.certain = certain_pairs(self.layout, found.policy)
 
     def outer(self, start: Floats) -> Floats:
@@ -60,10 +60,10 @@ class _Tape:
         confidence, (joint, apart, rewards) = self.found.confidence, self.found.direct
         if apart is not None and rewards is not None:
             moves = confidence.moves.valued_outside(*self.layout.value_range).mirrored
-            mass = self._follow(moves, apart, weight * ~apart.capped, self.doubt)[0]
+            mass = self._follow(moves, apart, weight * ~apart.capped, self.widths)[0]
             self.by_pair += mass * rewards.slope
             weight = weight * apart.capped
-        self._follow(confidence.outcomes.mirrored, joint, weight, self.doubt)
+        self._follow(confidence.outcomes.mirrored, joint, weight, self.widths)
 
     def inner(self, weight: Floats) -> Floats:
         """Step 3; gives the weight on each pair's advantage."""
@@ -74,7 +74,7 @@ class _Tape:
         scale = np.where(self.certain, 0.0, np.abs(found.advantage - estimate) / 2)
         choice = self._choose(found.inner.action_values, scale + found.inner.extreme.slope)
         free = layout.state_max(found.inner.action_values)
-        share = self._prefer(free, self.doubt, self.doubt / 4)
+        share = self._prefer(free, self.widths, self.widths / 4)
         mass, stopped = self._follow(
             found.confidence.means.moves, found.inner, weight, found.inner.values, choice, share
         )
@@ -114,9 +114,9 @@ class _Tape:
         """Step 1."""
         means, (best, low, high) = self.found.confidence.means, self.found.bracket
         choice = self._choose(best.action_values, self._slope(means, best.extreme.slope))
-        self._follow(means, best, self.best, self.doubt, choice)
-        self._follow(means.mirrored, low, self.low, self.doubt)
-        self._follow(means, high, self.high, self.doubt)
+        self._follow(means, best, self.best, self.widths, choice)
+        self._follow(means.mirrored, low, self.low, self.widths)
+        self._follow(means, high, self.high, self.widths)
 
     def leaders(self, values: Floats, scale: Floats | float) -> Floats:
         """A soft argmax along the last axis: weights that sum to 1."""

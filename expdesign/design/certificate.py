@@ -106,7 +106,7 @@ class _Settled(NamedTuple):
 def _settle(
     counts: Counts, region: Region, floor: Floats, delta: float, target: Floats, steps: int
 ) -> _Settled | None:
-    """Move `target` toward the pairs that are worth most. None where no guarantee is in reach."""
+    """Move `target` toward the pairs that lower the bound most. None where no guarantee is in reach."""
     problem = counts.problem
     stride, before = np.full(problem.n_units, _STRIDE), np.zeros(problem.n_units)
     for _ in tracked("design", range(steps)):

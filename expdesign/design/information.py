@@ -277,11 +277,12 @@ class _Polynomial:
 
     def _higher_terms(self, slopes: Floats) -> list[Counter[tuple[int, int]]]:
         """Terms of degree 2 and more, with those in the coordinates of the largest `slopes` first."""
-        promise = 0.3 * np.sqrt((slopes / max(slopes.max(), 1e-300)).clip(0.01))
-        leading, places = np.argsort(-promise)[:16].tolist(), self._places
+        # The size that each coordinate's factor is expected to have. A term's is the product of its factors'.
+        sizes = 0.3 * np.sqrt((slopes / max(slopes.max(), 1e-300)).clip(0.01))
+        leading, places = np.argsort(-sizes)[:16].tolist(), self._places
 
         def best(terms: set[tuple[int, ...]]) -> list[tuple[int, ...]]:
-            return sorted(terms, key=lambda term: (-math.prod(promise[k] for k in term), term))[:_TERMS]
+            return sorted(terms, key=lambda term: (-math.prod(sizes[k] for k in term), term))[:_TERMS]
 
         level, found = best({(k,) for k in range(len(places))}), set()
         for _ in range(_DEGREE - 1):

@@ -70,7 +70,7 @@ class Program(NamedTuple):
         """`points`, with 0 for those that may have no sample."""
         return self.points if self.caps.all() else self.points * (self.caps > 0)[:, None]
 
-    def best_buys(self, gains: Floats) -> tuple[Ints, Floats]:
+    def best_vertex(self, gains: Floats) -> tuple[Ints, Floats]:
         """The sites and the money for each that maximise Σ gains·money: the best first, each to its cap."""
         order = np.array([gains.argmax()])
         if self.is_capped:

@@ -123,11 +123,11 @@ def whole_counts(program: Program, design: Support, targets: Ints) -> Ints:
     return counts.astype(np.int64)
 
 
-def _topped_up(program: Program, design: Support, on_sale: Bools, budget: float) -> Floats:
+def _topped_up(program: Program, design: Support, may_grow: Bools, budget: float) -> Floats:
     """Buy, again and again, the sample that lowers the largest leverage most for its cost."""
     costs, counts = program.costs[design.sites], design.amounts
     caps = program.caps[design.sites]
-    prices = np.where(on_sale & (counts < caps), costs, np.inf)
+    prices = np.where(may_grow & (counts < caps), costs, np.inf)
     whitened = program.points[design.sites] @ program.whitening(design)
     while (left := budget - costs @ counts) >= prices.min():
         leverages = squared_norms(whitened)

@@ -126,7 +126,7 @@ def solve_general(program: Program, basis: Ints, tolerance: float) -> Saddle:
     """Grow the working sets from `basis`, which spans the candidates, until the certificate holds."""
     sites, targets, least = basis, basis, 0.0
     if program.is_capped:  # The sites must be able to take the whole budget.
-        first = program.best_buys(squared_norms(program.points) / program.costs)[0]
+        first = program.best_vertex(squared_norms(program.points) / program.costs)[0]
         sites = np.union1d(first, spanning(program.open_points, program.prior, np.zeros(len(program.costs))))
     for round_ in range(_ROUNDS):
         refuse_above(max(len(sites), len(targets)), MAX_DESIGN_SITES, "pairs in a design with costs or data")
@@ -136,15 +136,15 @@ def solve_general(program: Program, basis: Ints, tolerance: float) -> Saddle:
         leverages = squared_norms(whitened)
         root = triangular(np.sqrt(weights)[:, None] * whitened[targets]).T
         gains = squared_norms(whitened @ root) / program.costs
-        buys, money = program.best_buys(gains)
-        spent = squared_norms(program.prior @ whitening @ root).sum() + money @ gains[buys]
+        best, money = program.best_vertex(gains)
+        spent = squared_norms(program.prior @ whitening @ root).sum() + money @ gains[best]
         least = max(least, (weights @ leverages[targets]) ** 2 / spent)
         if leverages.max() <= (1 + tolerance) * least:
             return Saddle(design, targets, least)
         _report_excess(leverages.max() / least - 1, tolerance)
         keep = 0.9 if round_ < _PRUNING_ROUNDS else 0.0
         if program.is_capped:
-            more = np.union1d(sites[gains[sites] >= keep * gains[buys[-1]]], buys)
+            more = np.union1d(sites[gains[sites] >= keep * gains[best[-1]]], best)
         else:
             more = _renewed(whitened, gains, sites, keep)
         sites = np.union1d(design.sites, more)
@@ -270,10 +270,10 @@ def _newton_step(point: _Point, bought: Floats, aimed: Floats, capped: Ints) -> 
         d_kappa = (cap_products + kappa * d_shares[capped]) / room - kappa
         return _Point(d_shares, d_slacks, -d_shares[capped], d_nu, d_weights, d_kappa, *ends)
 
-    bold = direction(np.zeros_like(shares), np.zeros_like(slacks), np.zeros_like(room))
-    centring = max((point.moved(bold, 1.0).gap / point.gap) ** 2, 0.02)
+    affine = direction(np.zeros_like(shares), np.zeros_like(slacks), np.zeros_like(room))
+    centring = max((point.moved(affine, 1.0).gap / point.gap) ** 2, 0.02)
     product = centring * point.gap / (len(shares) + len(slacks) + len(room))
-    products = bold.shares * bold.nu, bold.slacks * bold.weights, bold.room * bold.kappa
+    products = affine.shares * affine.nu, affine.slacks * affine.weights, affine.room * affine.kappa
     return point.moved(direction(*(product - each for each in products)), 0.95)
 
 

@@ -95,40 +95,40 @@ def eliminate(
     discount: float,
     x: Floats,
     transposed: bool,
-    flow: Floats,
+    matrix: Floats,
 ) -> None:
     """Replace `x` by (I − γP)⁻¹·`x`, or its transpose's, where state s takes the row ``rows[s]`` of P.
 
-    A chain has one row a state, so its ``state_offsets`` serve as `rows`. `flow` is from `scratch_for`.
+    A chain has one row a state, so its ``state_offsets`` serve as `rows`. `matrix` is from `scratch_for`.
     """
     size = len(x)
-    leak, pivot = flow[size], flow[size + 1]
+    leak, pivot = matrix[size], matrix[size + 1]
     for s in range(size):
         leak[s] = 1 - discount + discount * ending[rows[s]]
         for i in range(size):
-            flow[s, i] = 0.0
+            matrix[s, i] = 0.0
         for k in range(offsets[rows[s]], offsets[rows[s] + 1]):
-            flow[s, state[k]] += discount * chance[k]
+            matrix[s, state[k]] += discount * chance[k]
     for s in range(size):
         last = size
-        while last > s + 1 and flow[s, last - 1] == 0:
+        while last > s + 1 and matrix[s, last - 1] == 0:
             last -= 1
-        row, total = flow[s, s + 1 : last], leak[s]
+        row, total = matrix[s, s + 1 : last], leak[s]
         for t in range(len(row)):
             total += row[t]
         pivot[s] = total
         for i in range(s + 1, size):
-            if flow[i, s] != 0:
-                share, target = flow[i, s] / total, flow[i, s + 1 : last]
+            if matrix[i, s] != 0:
+                share, target = matrix[i, s] / total, matrix[i, s + 1 : last]
                 leak[i] += share * leak[s]
                 for t in range(len(row)):
                     target[t] += share * row[t]
     for s in range(size):
         x[s] /= pivot[s]
         for i in range(s + 1, size):
-            x[i] += (flow[s, i] if transposed else flow[i, s]) * x[s]
+            x[i] += (matrix[s, i] if transposed else matrix[i, s]) * x[s]
     for s in range(size - 1, -1, -1):
         total = 0.0
         for i in range(s + 1, size):
-            total += (flow[i, s] if transposed else flow[s, i]) * x[i]
+            total += (matrix[i, s] if transposed else matrix[s, i]) * x[i]
         x[s] += total / pivot[s]

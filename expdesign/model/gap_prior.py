@@ -17,9 +17,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from expdesign.model import MDP, Outcomes
 from expdesign.model.endings import EndlessError
+from expdesign.model.mdp import MDP
+from expdesign.model.outcomes import Outcomes
 from expdesign.model.posterior import Posterior
+from expdesign.model.prior import rarity
 from expdesign.support.arrays import Bools, Floats, Ints, falling
 
 #: The steps of the Markov chains.
@@ -64,7 +66,7 @@ def shrunk_models(
     is_tried = (n > 0) | problem.known_pairs
     most = np.zeros(states.max() + 1)
     np.maximum.at(most, states, n)
-    avoided = np.maximum(1 - (n + 1) / np.maximum(most, 1.0)[states], 0.0) ** posterior.prior.unevenness
+    avoided = rarity(n, np.maximum(most, 1.0)[states], posterior.prior)
     chains = _Chains(returns[order], states[order], is_tried[order], (avoided * ~problem.known_pairs)[order])
     picks = chains.run(count, generator)[np.argsort(order)]
     squares = n * posterior.counts.shares().moments(np.zeros(problem.n_states), 0.0)[1]

@@ -1,1 +1,1 @@
-"""What every room needs and that knows nothing of MDPs."""
+"""What every package needs and that knows nothing of MDPs."""

@@ -14,7 +14,7 @@ from expdesign.model.solving import policy_occupancy
 from expdesign.model.transitions import Transitions, summing_matrix
 from expdesign.support.arrays import Bools, Floats
 
-#: The samples that a pair is worth if its outcomes are declared exactly.
+#: A pair whose outcomes are declared exactly counts as sampled this often.
 _CERTAIN = 1e12
 #: A chance below this share of its state's largest is left out of the policy.
 _NEGLIGIBLE = 1e-4
@@ -25,9 +25,9 @@ class EpisodeModel:
     """Episodes that begin from `start`, and go on after each step with probability `survival`.
 
     To the problem's states it adds a last one, *elsewhere*, with one row that costs nothing. A pair leads
-    there as far as its successors are in doubt, and from there the walk goes on in a seldom-seen state. So
-    vectors have S + 1 or J + 1 entries. `evidence` is the data, with pairs known exactly as if well sampled.
-    `worth_sampling` marks the rows of which more is wanted. What is not listed yet is worth finding.
+    there with a chance that falls as its samples grow, and from there the walk goes on in a seldom-seen
+    state. So vectors have S + 1 or J + 1 entries. `evidence` is the data, with pairs known exactly as if well
+    sampled. `worth_sampling` marks the rows of which more is wanted, which include those not listed yet.
     """
 
     evidence: Counts
@@ -93,7 +93,7 @@ class EpisodeModel:
         return Policy.from_weights(self.problem, np.where(is_idle, self.allowed[:-1], occupancy[:-1]))
 
     def spread(self) -> Policy:
-        """Random actions, with a leaning toward the cheap and the seldom tried."""
+        """Random actions, more often those that are cheap and seldom tried."""
         weights = self.allowed[:-1] / (1 + self.evidence.n) / np.sqrt(self.problem.costs)
         return Policy.from_weights(self.problem, weights)
 
@@ -152,11 +152,11 @@ def _optimistic(counts: Counts, stay: float) -> Transitions:
     """The counts, and for each pair 1/(n + 1) imagined samples that `stay` put, or lead elsewhere."""
     problem, seen = counts.problem, counts.outcomes
     elsewhere, pairs = problem.n_states, np.arange(problem.n_pairs)
-    doubt = 1 / (1 + counts.n)
+    imagined = 1 / (1 + counts.n)
     parts = [
         (seen.pairs(), seen.next_state + (seen.next_state == elsewhere), seen.weight),
-        (pairs, problem.pair_state, stay * doubt),
-        (pairs, np.full(len(pairs), elsewhere), (1 - stay) * doubt),
+        (pairs, problem.pair_state, stay * imagined),
+        (pairs, np.full(len(pairs), elsewhere), (1 - stay) * imagined),
         (np.full(elsewhere, len(pairs)), np.arange(elsewhere), 1 / (1 + problem.state_sum(counts.n))),
     ]
     row, state, weight = (np.concatenate(column) for column in zip(*parts, strict=True))
