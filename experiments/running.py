@@ -49,7 +49,7 @@ def run_study(path: Path, *, root: Path = ROOT, quick: bool = False, jobs: int |
 
 def _fresh(cache: Path, settings: str) -> Path:
     """The folder in `cache` for these settings, this code, these models and these versions. Others go."""
-    sources = [path for room in _CODE for path in sorted((ROOT / room).rglob("*.py"))]
+    sources = [path for name in _CODE for path in sorted((ROOT / name).rglob("*.py"))]
     models = [path for entry in suite.entries().values() for path in entry.files(suite.FOLDER)]
     contents = [path.read_bytes().hex() for path in [*sources, *models]]
     folder = cache / digest(settings, versions(), repr(suite.entries()), *contents)

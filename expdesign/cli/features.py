@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 
 import expdesign as xd
-from expdesign.cli.options import ProblemOptions, count, given_words, option
+from expdesign.cli.options import ProblemOptions, given_words, option
 from expdesign.cli.strategies import read_behavior, strategy_file
 from expdesign.support.errors import InputError
+from expdesign.support.flags import count
 
 _FEATURES = "polynomial:DEGREE, piecewise-linear:KNOTS, aggregation:CELLS, file.py:function, or a table."
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from expdesign.cli.terminal import harmless
+from expdesign.support.display import harmless
 from expdesign.support.progress import in_stages, relayed, reporting_to
 
 if TYPE_CHECKING:

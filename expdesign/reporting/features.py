@@ -15,11 +15,11 @@ from expdesign.model import Policy, Problem
 from expdesign.reporting.answers import QUESTIONS
 from expdesign.reporting.pages import Page, Printable, Reportable, provenance
 from expdesign.reporting.policies import PolicyView
-from expdesign.reporting.screen import WRITES_ALL, Block, Screen, paragraph, table, table_forms
+from expdesign.reporting.screen import WRITES_ALL, Block, Screen, table, table_forms
 from expdesign.reporting.tables import Table
 from expdesign.reporting.text import labels_as_text, records
 from expdesign.sources.tasks import FeatureTask
-from expdesign.support.display import WIDTH, at_a_cost, confidence, counted
+from expdesign.support.display import WIDTH, at_a_cost, confidence, counted, paragraph
 
 #: The most rows of a table in the details, and on a page, where they are evenly spaced.
 _ROWS = 100

@@ -56,8 +56,8 @@ def _pair_tables(frame: pd.DataFrame) -> Iterator[str]:
         return
     thinnest = frame.sort_values("samples", kind="stable").drop(columns="logged_share")
     yield table("The least sampled pairs", thinnest, most=_SHOWN, rest="--output FILE lists every pair.")
-    visits = frame.groupby("state", sort=False)["samples"].transform("sum")
-    busiest = frame.loc[(-visits).sort_values(kind="stable").index].query("samples > 0")
+    of_state = frame.groupby("state", sort=False)["samples"].transform("sum")
+    busiest = frame.loc[(-of_state).sort_values(kind="stable").index].query("samples > 0")
     yield table("The behaviour policy as estimated, busiest states first", busiest, most=_SHOWN)
 
 

@@ -52,9 +52,9 @@ def story(
     """How a run went, in a sentence. Observations of parameters may have been `simulated`."""
     price = at_a_cost(spent, samples, ",")
     drawn = counted(samples, "simulated sample" if simulated else "sample")
-    seer = " (an oracle: it saw the true model)" * oracle
+    caveat = " (an oracle: it saw the true model)" * oracle
     return (
-        f"Drew {drawn}{price} in {counted(rounds, 'round')} with the strategy {strategy}{seer} "
+        f"Drew {drawn}{price} in {counted(rounds, 'round')} with the strategy {strategy}{caveat} "
         f"and seed {seed}, until {stop}."
     )
 

@@ -80,8 +80,8 @@ def certifiable(search: Search, assumed: AssumedModel, strategy: str) -> tuple[B
     """The band for `strategy` on a known model, and the number of runs that corrected and spread it."""
     work, task = bound_work(assumed.model), f"certifiable, {strategy}"
     search.afford(work * _FORECAST_BOUNDS[strategy], 2 * _WORK, 1, 1)
-    ladder = search.ladder(_FORECAST_GROWTH)
-    curve = _forecast(assumed, strategy, ladder, search.epsilon, search.delta, stage=task)
+    grid = search.cost_grid(_FORECAST_GROWTH)
+    curve = _forecast(assumed, strategy, grid, search.epsilon, search.delta, stage=task)
     spent, work = assumed.data.cost, work * _RUN_BOUNDS[strategy]
     runs = int(search.effort * min(_WORK / work, _MOST_RUNS))
     expected = search.top if search.epsilon is None else curve.cost_of(search.epsilon)
@@ -103,8 +103,8 @@ def certifiable_range(search: Search, assumed_models: Sequence[AssumedModel], st
     """The range of the forecasts on as many posterior samples as are affordable."""
     work = bound_work(assumed_models[0].model) * _FORECAST_BOUNDS[strategy]
     chosen = assumed_models[: search.afford(work, _PILOT_WORK, _FEWEST_RUNS, _MOST_RUNS)]
-    ladder = search.ladder(_FORECAST_GROWTH)
-    tasks = [(assumed, strategy, ladder, search.epsilon, search.delta) for assumed in chosen]
+    grid = search.cost_grid(_FORECAST_GROWTH)
+    tasks = [(assumed, strategy, grid, search.epsilon, search.delta) for assumed in chosen]
     curves = search.map(_forecast, tasks, work * len(chosen), f"certifiable, {strategy}")
     band, spent = Band.among(curves), search.data.cost
     level = max(curve.regrets[-1] for curve in curves) if search.epsilon is None else search.epsilon

@@ -13,7 +13,7 @@ from expdesign.model import MDP, Counts, Posterior, estimate
 from expdesign.model.prior import PRIOR
 from expdesign.model.resampling import condensed
 from expdesign.studies.budget.curves import Band, Curve
-from expdesign.studies.budget.predicted import COARSE, climb, rounds_of
+from expdesign.studies.budget.predicted import COARSE, rounds_of, simulate_designed
 from expdesign.studies.budget.search import (
     AssumedModel,
     Runs,
@@ -40,7 +40,7 @@ _ALIKE = 0.01
 _RESAMPLES = 40
 #: The gain of coupled draws is measured on few scenarios. For the middle, the low and the high end of a
 #: budget's range, its factor and its growth are multiplied by these.
-_DOUBT = (1.0, 1.5, 1 / 1.5)
+_MARGINS = (1.0, 1.5, 1 / 1.5)
 
 
 def thinness(data: Counts) -> str:
@@ -62,14 +62,14 @@ def thinness(data: Counts) -> str:
 
 def posterior_models(search: Search) -> list[MDP]:
     """As many posterior samples as are affordable. In two of three, actions that look identical are so."""
-    posterior, twins = Posterior(search.data), _twins(search.data)
+    posterior, alike = Posterior(search.data), _first_alike(search.data)
     generator = search.stream.child("models").generator()
 
     def draw(tied: bool) -> MDP:
         model = posterior.draw(generator)
         outcomes = condensed(model.outcomes)
         if tied and model.problem.effective_horizon < math.inf:
-            outcomes = outcomes.take(twins)
+            outcomes = outcomes.take(alike)
         return MDP(model.problem, outcomes)
 
     first = draw(False)
@@ -77,13 +77,13 @@ def posterior_models(search: Search) -> list[MDP]:
     return [first, *(draw(at % 3 > 0) for at in range(1, count))]
 
 
-def _twins(data: Counts) -> Ints:
+def _first_alike(data: Counts) -> Ints:
     """For each unit, the first of its state with the same outcomes, at shares that a χ² test finds alike.
 
     Exact ties are common in models, as between the two ways round a hole. A posterior sample never has one,
     and telling such actions apart would seem to take many samples.
     """
-    problem, seen, twins = data.problem, data.outcomes, np.arange(data.problem.n_units)
+    problem, seen, alike = data.problem, data.outcomes, np.arange(data.problem.n_units)
     firsts: dict[tuple[int, bytes, bytes], int] = {}
     for unit in np.flatnonzero(np.diff(seen.offsets) > 1) if problem.link.identity else ():
         rows = slice(*seen.offsets[unit : unit + 2])
@@ -92,8 +92,8 @@ def _twins(data: Counts) -> Ints:
         table = np.array([seen.weight[rows], seen.weight[slice(*seen.offsets[first : first + 2])]])
         expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
         if scipy.special.chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) > _ALIKE:
-            twins[unit] = first
-    return twins
+            alike[unit] = first
+    return alike
 
 
 def unseen_extremes(search: Search) -> Curve:
@@ -101,7 +101,7 @@ def unseen_extremes(search: Search) -> Curve:
     data, points = search.data, []
     problem, fitted = data.problem, estimate(data, estimator="plug-in")
     stress = StressTests(Posterior(data), fitted.model)
-    for cost in search.ladder(COARSE):
+    for cost in search.cost_grid(COARSE):
         n = np.minimum(data.n + (cost - data.cost) / (problem.n_units * problem.costs), problem.caps)
         points.append((cost, n.sum(), stress.regret(fitted.policy, np.maximum(n, data.n))))
         if points[-1][2] <= search.target:
@@ -131,7 +131,7 @@ class UniformRuns:
         spent = search.data.cost
         if search.budget is not None and search.bottom > spent:
             self._simulate(spent)  # Or a curve that starts at the floors is scaled past the budget.
-        for cost in search.ladder(COARSE):
+        for cost in search.cost_grid(COARSE):
             self._simulate(cost)
             held = self._band().high.cost_of(search.target) * COARSE <= cost
             if held or (search.budget is None and cost >= _FURTHEST * spent):
@@ -195,7 +195,7 @@ def predict_designed(
     work = round_work(assumed_models[0].model) * rounds * len(assumed_models)
     each = search.afford(work, _WORK, 1, _DESIGNED_RUNS)
     parts = [range(at * each, (at + 1) * each) for at in range(len(assumed_models))]
-    for costs, found in climb(search, rounds_of(search), assumed_models, parts, work * each):
+    for costs, found in simulate_designed(search, rounds_of(search), assumed_models, parts, work * each):
         designed = Curve.through(np.column_stack([costs, found.samples, _typical(found.regrets)]))
         if search.budget is None and (
             designed.regrets[-1] <= means.regrets[-1] or costs[-1] >= means.costs[-1]
@@ -275,7 +275,8 @@ class Gain(NamedTuple):
         data = Counts(scaled, data.outcomes._replace(weight=self.factor * data.outcomes.weight))
         budget = search.budget
         if budget is not None:
-            budget = data.cost * (_DOUBT[1] * (1 + budget / self.spent) ** (1 + _DOUBT[1] * self.growth) - 1)
+            margin = _MARGINS[1]
+            budget = data.cost * (margin * (1 + budget / self.spent) ** (1 + margin * self.growth) - 1)
         return dataclasses.replace(search, data=data, budget=budget, draws="independent")
 
     def as_coupled(self, band: Band) -> Band:
@@ -284,8 +285,8 @@ class Gain(NamedTuple):
             *(
                 curve.moved(
                     self.spent
-                    * (curve.costs / (doubt * self.factor * self.spent)) ** (1 / (1 + doubt * self.growth))
+                    * (curve.costs / (margin * self.factor * self.spent)) ** (1 / (1 + margin * self.growth))
                 )
-                for curve, doubt in zip(band, _DOUBT, strict=True)
+                for curve, margin in zip(band, _MARGINS, strict=True)
             )
         )

@@ -19,7 +19,8 @@ _UNIFORM_WORK, _DESIGNED_WORK = 1.0, 1.4
 _UNIFORM_RUNS, _DESIGNED_RUNS = 60, 25
 #: The step between costs while looking for the answer, the step near it, and how many such steps are taken.
 COARSE, _FINE, _FINE_STEPS = 2.0, 2**0.25, 11
-_SCOUTS = 40
+#: The runs at each cost of the coarse search.
+_COARSE_RUNS = 40
 #: Success can be luck, so a search goes on until it has held over this factor in cost.
 _HELD = 2.0
 #: Rounds this many times below the budget of ``uniform`` hardly matter, and are simulated two in one.
@@ -35,12 +36,12 @@ def _fewest_runs(delta: float) -> int:
 
 
 def predict_uniform(search: Search, assumed: AssumedModel) -> tuple[Band, int]:
-    """The band for ``uniform``, and its number of runs. Scouts find the place, and all runs go there."""
+    """The band for ``uniform``, and its number of runs: a few on a coarse grid, then all near the answer."""
     work, fewest = draw_work(assumed.model) * assumed.slowness, _fewest_runs(search.delta)
     steps = _FINE_STEPS if search.budget is None else 1
     runs = search.afford(work * (steps + 12), _UNIFORM_WORK, fewest, round(_UNIFORM_RUNS / search.delta))
-    scouted = _scout(search, assumed, min(runs, max(_SCOUTS, fewest)))
-    near = _near(search, scouted)
+    coarse = _coarse_curve(search, assumed, min(runs, max(_COARSE_RUNS, fewest)))
+    near = _near(search, coarse)
     while True:
         stream = search.stream.child("uniform")
         tasks = [(near, part, stream) for part in _shared_out(runs)]
@@ -48,13 +49,13 @@ def predict_uniform(search: Search, assumed: AssumedModel) -> tuple[Band, int]:
         band = _band(search, near, found)
         if near[-1] >= search.top or band.middle.regrets[-1] <= search.target:
             break
-        near = [min(cost * COARSE**2, search.top) for cost in near]  # The scouts were lucky.
-    return Band(*(_spliced(scouted, curve) for curve in band)), runs
+        near = [min(cost * COARSE**2, search.top) for cost in near]  # The coarse search was too low.
+    return Band(*(_spliced(coarse, curve) for curve in band)), runs
 
 
-def _scout(search: Search, assumed: AssumedModel, runs: int) -> Curve:
+def _coarse_curve(search: Search, assumed: AssumedModel, runs: int) -> Curve:
     points: list[tuple[float, float, float]] = []
-    for cost in search.ladder(COARSE):
+    for cost in search.cost_grid(COARSE):
         found = assumed.uniform([cost], range(runs), search.stream.child("scouts"))
         points.append((cost, found.samples[0], quantile(found.regrets, 1 - search.delta)[0]))
         report("predicted, uniform", found.samples[0], None)
@@ -63,20 +64,20 @@ def _scout(search: Search, assumed: AssumedModel, runs: int) -> Curve:
     return Curve.through(points)
 
 
-def _near(search: Search, scouted: Curve) -> list[float]:
+def _near(search: Search, coarse: Curve) -> list[float]:
     """The costs at which all runs are judged."""
-    middle = scouted.cost_of(search.target)
+    middle = coarse.cost_of(search.target)
     if search.budget is not None or middle == math.inf:
         return [search.top]
     steps = np.arange(_FINE_STEPS) - _FINE_STEPS // 2
     return np.unique(np.clip(np.ceil(middle * _FINE**steps), search.bottom, search.top)).tolist()
 
 
-def _spliced(scouted: Curve, close: Curve) -> Curve:
-    """The `close` curve, and the scouts' on either side of it, which do not overrule it."""
-    before, after = scouted.costs < close.costs[0], scouted.costs > close.costs[-1]
-    regrets = np.where(after, np.minimum(scouted.regrets, close.regrets[-1]), scouted.regrets)
-    outer = np.column_stack([scouted.costs, scouted.samples, regrets])[before | after]
+def _spliced(coarse: Curve, close: Curve) -> Curve:
+    """The `close` curve, and the `coarse` one on either side of it, which does not overrule it."""
+    before, after = coarse.costs < close.costs[0], coarse.costs > close.costs[-1]
+    regrets = np.where(after, np.minimum(coarse.regrets, close.regrets[-1]), coarse.regrets)
+    outer = np.column_stack([coarse.costs, coarse.samples, regrets])[before | after]
     return Curve.through([*outer, *zip(close.costs, close.samples, close.regrets, strict=True)])
 
 
@@ -94,7 +95,7 @@ def predict_designed(search: Search, assumed: AssumedModel, reach: float) -> tup
         work, _DESIGNED_WORK, _fewest_runs(search.delta), round(_DESIGNED_RUNS / search.delta)
     )
     parts = _shared_out(runs)
-    for done, found in climb(search, costs, [assumed] * len(parts), parts, work * runs, rounds):
+    for done, found in simulate_designed(search, costs, [assumed] * len(parts), parts, work * runs, rounds):
         band = _band(search, done, found)
         if band.middle.cost_of(search.target) * _HELD <= done[-1]:
             break
@@ -112,7 +113,7 @@ def rounds_of(search: Search) -> list[float]:
     return np.unique([*costs, *np.minimum(later, search.top)]).tolist()
 
 
-def climb(
+def simulate_designed(
     search: Search,
     costs: list[float],
     assumed_models: Sequence[AssumedModel],

@@ -73,7 +73,7 @@ class Search:
         least = 0.0 if self.data.samples else self.data.problem.cost_of_one_each
         return min(self.data.cost + max(self.data.owed, least), self.top)
 
-    def ladder(self, growth: float) -> list[float]:
+    def cost_grid(self, growth: float) -> list[float]:
         """Costs from `bottom` to `top`, each `growth` times the last and at least a sample more."""
         costs, price = [self.bottom], float(self.data.problem.costs.max())
         while costs[-1] < self.top:
