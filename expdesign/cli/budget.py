@@ -55,6 +55,7 @@ def budget(
     if loaded is not None:
         check_budget(budget, loaded.problem, "--budget")
         check_budget(pilot, loaded.problem, "--pilot")
+    is_paid, held = isinstance(loaded, xd.Simulator), 0 if in_hand is None else in_hand.samples
     plan = xd.plan_budget(
         loaded,
         epsilon=epsilon,
@@ -71,7 +72,7 @@ def budget(
         jobs=common.jobs if pilot is None else common.workers,
         scheduler=sampling.scheduler,
         store=sampling.store,
-        keep=lambda counts: outputs.samples(counts, paid=isinstance(loaded, xd.Simulator)),
+        keep=lambda counts: outputs.samples(counts, paid=is_paid, new=counts.samples > held),
         rng=common.seed,
     )
     with outputs:

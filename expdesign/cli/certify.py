@@ -1,6 +1,7 @@
 """``expdesign certify``."""
 
 import dataclasses
+import math
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -57,7 +58,7 @@ def certify(
     outputs.report(certificate)
     is_guess = counts.problem.parameters and problem.truth is None  # The priors' means are not the truth.
     regret = loaded.regret(certificate.policy) if isinstance(loaded, xd.MDP) and not is_guess else None
-    truth = {} if regret is None else {"true_regret": regret}
+    truth = {} if regret is None else {"true_regret": regret if math.isfinite(regret) else None}
     answers = dataclasses.replace(certificate.answers, true_regret=regret)
     return Answer(lambda: certificate.to_dict() | truth, answers.screen, [outputs.written])
 

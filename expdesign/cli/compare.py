@@ -70,9 +70,9 @@ def compare(
     named = [strategy_file(study.behavior) or study.behavior, *map(strategy_file, study.strategies or ())]
     inputs = [*problem.files(*sources), *filter(None, [*named, *linear.files()])]
     outputs = Outputs(inputs, report=report, figures=figures)
+    outputs.add_folders(output=output, store=store)
     if output is not None:
         check_folder(output, inputs)
-        outputs.paths["output"] = output
     given = vars(study) | {"delta": common.delta, "episode_length": problem.episode_length}
     given |= {"rng": common.seed, "jobs": common.jobs, "store": store}
     options = {name: value for name, value in given.items() if value is not None}
@@ -83,8 +83,9 @@ def compare(
         result = _of_study(sources, study, problem, options)
     else:
         result = _of_sources(sources, study, problem, options)
-    outputs.write("runs.csv, the tables and report.html", lambda folder: result.save(folder, inputs=inputs))
-    outputs.report(result)
+    with outputs:
+        outputs.write("runs.csv, the tables and report.html", lambda path: result.save(path, inputs=inputs))
+        outputs.report(result)
     if format != "text":
         return Answer(result.to_dict, lambda: _for_a_file(result, format))
     return Answer(result.to_dict, result.screen, [outputs.written])

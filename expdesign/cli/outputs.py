@@ -55,6 +55,18 @@ class Outputs:
             if (first := taken.setdefault(Path(path).resolve(), flag)) != flag:
                 raise InputError(f"{first} and {flag} both name {path}: give each its own")
 
+    def add_folders(self, **folders: str | None) -> None:
+        """Take further options, which name folders. The job that fills one checks the files in it."""
+        report = self.paths.get("report")
+        for option, folder in folders.items():
+            if folder is None:
+                continue
+            if not folder:
+                raise InputError(f"--{option} needs a name")
+            if report is not None and Path(report).resolve() == Path(folder).resolve():
+                raise InputError(f"--report and --{option} both name {folder}: give each its own")
+            self.paths[option] = folder
+
     def __enter__(self) -> Self:
         return self
 

@@ -228,6 +228,8 @@ class Answers:
             return f"Yes, to learn how good the other actions are. The gain cannot be forecast yet.{aim}"
         if gain <= 2 * error:
             gains = f"under {self.figure(gain + 2 * error, digits=2)}" if error > 0 else "next to nothing"
+        elif found.likely.regret is not None and gain > found.likely.regret:
+            gains += ": a mean, so it can exceed the likely regret, a median"
         verb = "is" if samples == 1 else "are"
         return f"A further {counted(samples, 'sample')}{price} {verb} forecast to gain {gains}.{aim}"
 

@@ -122,7 +122,7 @@ class BudgetPlan(BudgetFigures, Reportable):
         points = self._named_curve()[["budget", "epsilon", "curve"]].sort_values("budget", kind="stable")
         notes = ["A blank lies beyond the budgets that were simulated."] * (self.basis != "sizes")
         curve = Table("curve", _CURVE, points, pivot=("budget", "curve", "epsilon"), notes=notes, digits=2)
-        both = [(answers, frame[asked]), (curve, points["budget"])]
+        both = [(answers, frame[asked]), (curve, points["epsilon"])]
         return [table for table, figures in both if np.isfinite(figures.astype(float)).any()]
 
     def screen(self) -> Screen:

@@ -4,7 +4,9 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -52,11 +54,20 @@ class Screen:
         """
         footer = "\n".join(filter(None, [*self.footer, *notes]))
         hint = "" if verbose or self.details is None else hint
-        blocks = [_contradicted(self.violations), *self.blocks, _assumed(self.assumptions), footer, hint]
-        forms = [[block] if isinstance(block, str) else block for block in [*blocks, self.ending] if block]
+        blocks = [_contradicted(self.violations), *self._blocks, _assumed(self.assumptions), footer, hint]
+        forms = [[each] if isinstance(each, str) else copy(each) for each in [*blocks, self.ending] if each]
         if self.details is None:
             return harmless("\n\n".join(each[0] for each in forms))
-        return harmless("\n\n".join([*filter(None, self.details if verbose else ()), self._fitted(forms)]))
+        return harmless("\n\n".join([*(self._details if verbose else ()), self._fitted(forms)]))
+
+    # A generator runs once, and a screen may be shown again.
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return list(self.blocks)
+
+    @cached_property
+    def _details(self) -> list[str]:
+        return list(filter(None, self.details or ()))
 
     def _fitted(self, blocks: list[list[str]]) -> str:
         """Shorten the block that loses the least share of its lines, until all fit. Gaps need spare room."""

@@ -118,7 +118,8 @@ class Table(Tabular):
         """A section of GitHub's Markdown."""
         columns = []
         for cells, is_numeric in zip(zip(*self.cells, strict=True), self.numeric, strict=True):
-            width = max(map(len, texts := [markdown(cell) for cell in cells]))
+            texts = [markdown(cell) for cell in cells]
+            width = max(2, *map(len, texts))  # The rule under the header needs a hyphen beside its colon.
             header, *body = (text.rjust(width) if is_numeric else text.ljust(width) for text in texts)
             columns.append([header, (":" if is_numeric else "").rjust(width, "-"), *body])
         grid = "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))

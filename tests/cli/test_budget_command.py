@@ -57,3 +57,12 @@ def test_a_thin_log_gets_a_plan(cli):
     Path("log.csv").write_text("state,action,reward,next_state\nA,x,1,A\nA,y,0,A\n")
     words = cli("budget log.csv --discount 0.9 --epsilon 0.1").words
     assert "Too thin to tell" in words and "expdesign plan log.csv --budget 98 --strategy maximin" in words
+
+
+def test_a_pilot_that_draws_nothing_writes_no_file(cli, machine):
+    assert cli.json("budget", machine, "--epsilon 0.5 --pilot 0")["samples_file"] is None
+
+
+def test_a_curve_without_a_finite_point_is_left_out(cli):
+    words = cli("budget --pairs 10 --discount 1 --epsilon 1 --verbose --report page.html").words
+    assert "needs a discount below 1" in words and "∞" not in words

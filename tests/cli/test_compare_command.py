@@ -85,3 +85,21 @@ def test_a_study_of_a_simulator_resumes_from_its_store(cli):
     first, calls = cli.json("compare study.toml --store kept"), Path("calls.txt").read_text()
     assert cli.json("compare study.toml --store kept") == first
     assert Path("calls.txt").read_text() == calls
+
+
+def test_folders_are_checked_before_any_call(cli, machine):
+    for flag in ("--output", "--store"):
+        assert f"{flag} needs a name" in cli.refuses("compare", machine, [flag, ""])
+        assert "both name" in cli.refuses("compare", machine, flag, "a.html --report a.html")
+    assert cli.calls == 0
+
+
+def test_a_failed_output_names_the_stores(cli, simulator, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr("expdesign.Comparison.save", fail)
+    assert (
+        "safe in kept"
+        in cli(simulator, "--minimize --truth truth.csv --store kept --output out", status=1).err
+    )

@@ -112,3 +112,24 @@ def test_a_confounded_log_is_said_first_and_recommends_no_change(cli, examples):
         assert cli(job, CONFOUNDED, "--report page.html").out.startswith("No guarantee can be given.")
         assert '<p class="warning">No guarantee can be given.' in Path("page.html").read_text("utf-8")
     assert cli.json(command, "--assume-markov")["evidence"] != "none"
+
+
+def test_a_gain_above_the_likely_regret_is_explained(cli):
+    words = cli("run garnet --budget 4000 --seed 0 --strategy maximin").words
+    regret, gain = (float(re.search(rf"{lead} (\S+)", words)[1]) for lead in (r"policy\) is", "gain about"))
+    assert ("a mean, so it can exceed the likely regret, a median" in words) == (gain > regret)
+
+
+def test_a_screen_can_be_shown_again():
+    result = xd.run(xd.load("inventory"), 1000, rng=0)
+    screen = result.screen()
+    for verbose in (False, True, True, False):
+        assert screen.to_text(verbose=verbose) == result.screen().to_text(verbose=verbose)
+
+
+def test_the_true_regret_of_a_policy_that_never_ends_is_null(cli):
+    columns = "state,action,next_state,reward,terminated"
+    Path("model.csv").write_text(f"{columns},probability\na,go,end,-1,1,1\na,stay,a,-1,0,1\n")
+    Path("log.csv").write_text(f"{columns}\n" + "a,go,end,-1,1\na,stay,a,-1,0\n" * 5)
+    Path("stay.csv").write_text("state,action\na,stay\n")
+    assert cli.json("certify model.csv --data log.csv --discount 1 --policy stay.csv")["true_regret"] is None

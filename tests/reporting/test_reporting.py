@@ -234,3 +234,8 @@ def test_letters_that_the_font_lacks_give_one_warning_and_none_for_svg(recwarn):
     assert "\u65e5\u672c\u8a9e" in chart.render("svg").decode() and not recwarn
     chart.render("png")
     assert ["boxes in PNG" in str(each.message) for each in recwarn] == [True]
+
+
+def test_a_column_of_single_digits_is_still_a_markdown_table():
+    text = Table("t", "Digits", pd.DataFrame({"name": ["a"], "8": [0]})).to_markdown()
+    assert "<table>" in MarkdownIt().enable("table").render(text)
