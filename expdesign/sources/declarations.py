@@ -79,7 +79,9 @@ def _narrowed(mdp: MDP, options: SourceOptions) -> MDP:
 
 
 def absorbing_states(problem: Problem, outcomes: Outcomes) -> Bools:
-    """The states in which all `outcomes`, given by row of the link, stay there at no reward."""
+    """The states in which all `outcomes`, given by unit, stay there at no reward."""
+    if problem.link.pooled:
+        outcomes = outcomes.take(problem.link.index.ravel())
     owner, sizes = np.resize(problem.pair_state, len(outcomes.offsets) - 1), np.diff(outcomes.offsets)
     moves, only = sizes > 1, outcomes.offsets[:-1][sizes == 1]
     moves[sizes == 1] = (outcomes.next_state[only] != owner[sizes == 1]) | (outcomes.reward[only] != 0)
@@ -88,10 +90,7 @@ def absorbing_states(problem: Problem, outcomes: Outcomes) -> Bools:
 
 def _absorbing(mdp: MDP, start: Any) -> list[Label]:
     """The absorbing states of a model, less those in which `start` begins."""
-    problem, link = mdp.problem, mdp.problem.link
-    absorbing = absorbing_states(
-        problem, mdp.outcomes.take(link.index.ravel()) if link.pooled else mdp.outcomes
-    )
+    problem, absorbing = mdp.problem, absorbing_states(mdp.problem, mdp.outcomes)
     if absorbing.any() and start is not None and not (isinstance(start, str) and start == "uniform"):
         absorbing &= problem.replace(start=_start(start, problem)).origin == 0
     return [] if absorbing.all() else list(itertools.compress(problem.states, absorbing))

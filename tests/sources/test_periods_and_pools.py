@@ -182,3 +182,15 @@ def test_the_commands_with_periods(tmp_path, monkeypatch, capsys):
     assert command(
         capsys, "compare", *source, "--budgets", "50,500", "--replicates", 2, "--jobs", 1, "--output", "o"
     )
+
+
+def test_a_state_whose_way_out_is_pooled_is_not_taken_for_an_end():
+    rows = [("new", "run", 1, "broken"), ("broken", "run", 0, "broken"), ("new", "replace", -1, "new")]
+    log = pd.DataFrame(rows, columns=["state", "action", "reward", "next_state"]).assign(count=50)
+    actions = pd.DataFrame({"state": ["new", "new", "broken", "broken"], "action": ["run", "replace"] * 2})
+
+    def advises_an_end(actions):
+        problem = xd.read_log(log, actions=actions, discount=0.9).problem
+        return any("--terminal" in note for note in problem.assumptions)
+
+    assert advises_an_end(actions) and not advises_an_end(actions.assign(pool=["", "fresh"] * 2))

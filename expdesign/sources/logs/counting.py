@@ -160,7 +160,7 @@ def absorbing_note(counts: Counts) -> str:
     if problem.parameters:
         return ""
     is_tried = problem.state_sum(np.atleast_2d(counts.n_taken).sum(axis=0)) > FEW
-    is_end = is_tried & absorbing_states(problem, counts.taken)
+    is_end = is_tried & absorbing_states(problem, counts.outcomes)
     if not (ends := list(itertools.compress(problem.states, is_end))):
         return ""
     return (
