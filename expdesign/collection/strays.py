@@ -2,6 +2,7 @@
 
 import ctypes
 import dis
+import functools
 import gc
 import random
 import re
@@ -114,7 +115,8 @@ def is_library(module: str | None) -> bool:
 def compiled_library(frame: FrameType, strays: Strays) -> str:
     """The name of compiled code that the user's function in `frame` names, and whose seeding is out of sight.
 
-    That is a foreign library, or a function of numba's where the code draws: numba has generators of its own.
+    That is a function of numba's that draws, since numba has generators of its own. Or it is a foreign
+    library, unless the user's code has `strays`, from which it may draw on another path than this call's.
     """
     names = frame.f_code.co_names
     found: list[Any] = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
@@ -125,9 +127,13 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
                 found += [attributes[name] for name in names if name in attributes]
     for item in found:
         kind = type(item)
+        if kind.__name__ == "CPUDispatcher" and strays.names_globals and _draws(item.py_func):
+            return str(item.__name__)
+        if strays.names_globals or strays.holds:
+            continue
         if item is ctypes or issubclass(kind, ctypes.CDLL | ctypes._CFuncPtr):  # type: ignore[attr-defined]
             return "through ctypes"
-        if kind.__name__ == "fortran" or (kind.__name__ == "CPUDispatcher" and strays.names_globals):
+        if kind.__name__ == "fortran":
             return str(item.__name__)
         is_routine = kind in (BuiltinFunctionType, type) or kind.__name__.startswith("cython_function")
         name = item.__name__ if kind is ModuleType else (item if is_routine else kind).__module__
@@ -135,6 +141,11 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
         if file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_library(name):
             return str(name)
     return ""
+
+
+@functools.lru_cache(64)
+def _draws(function: FunctionType) -> bool:
+    return stray_generators(function).names_globals
 
 
 def may_draw(frames: Sequence[FrameType], rng: np.random.Generator) -> bool:

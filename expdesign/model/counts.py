@@ -19,6 +19,7 @@ from expdesign.model.scenarios import Coupled, Draws, by_sequence, draw_labels, 
 from expdesign.model.violations import (
     ALLOWED_FOR,
     CONTRADICTED,
+    EXPORTED,
     REASON_JOINER,
     REFUTED,
     REGROUPED,
@@ -398,7 +399,7 @@ class Counts(Tabular):
         reasons = [each for each in self.violations if not each.startswith(shown_again)]
         # A log of counts gets all of δ, which only one way to read a panel may have.
         if self.censored or min(self.risk_shares, default=1) < ALL_ROWS_SHARE:
-            reasons.append(REGROUPED)
+            reasons.append(EXPORTED)
         if reasons:
             frame["withheld"] = pd.Series([REASON_JOINER.join(reasons)]).reindex(frame.index)
         return frame

@@ -19,6 +19,10 @@ REGROUPED = (
     f"Samples of a panel with drop-outs were merged with others. {ALLOWED_FOR}, but a guarantee needs the "
     "panel itself, with a unit for each pair."
 )
+EXPORTED = (
+    f"These samples were exported from a panel in which some rows lack their next state. {ALLOWED_FOR}, but "
+    "a guarantee needs the panel itself."
+)
 #: How the violation begins that `without_refuted_ranges` records. Declaring the range anew lifts it.
 REFUTED = {
     key: f"The samples contradict the declared --{key.replace('_', '-')}"

@@ -207,9 +207,12 @@ class Wanted:
         """How well a row serves as the header: its required fields, all its fields, and any width at all."""
         keys = {*map(_key, header)}
         found = {} if keys.isdisjoint(self._keys) else self._candidates(header)
-        # Where no field is sought, as in a matrix, the title "state" still marks the header.
-        size = len(found) if self.required or self.optional else int("state" in keys)
-        return sum(name in found for name in self.required), size, sum(map(bool, header)) > 1
+        is_wide = sum(map(bool, header)) > 1
+        if self.required or self.optional:
+            return sum(name in found for name in self.required), len(found), is_wide
+        # Where no field is sought, as in a matrix, the title "state" still marks the header. And a single
+        # column may stand beside the rows' names, which have no title.
+        return 0, int("state" in keys), is_wide or [*map(bool, header)] == [False, True]
 
     def best_row(self, rows: Sequence[Sequence[str]]) -> int:
         """The first of `rows` that serves best as the header."""

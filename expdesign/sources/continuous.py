@@ -294,7 +294,8 @@ def _states(states: Any, box: Any, features: Features) -> list[Any]:
         return states.tolist() if isinstance(states, np.ndarray) and states.ndim == 1 else list(states)
     if states is not None:
         table = read_table(states, [], others=True)
-        rows = np.column_stack([table.numbers(title) for title in table.others])
+        # A first column without a title holds the rows' names, as pandas and R write them.
+        rows = np.column_stack([table.numbers(title) for title in table.others if title])
     else:
         rows = _grid(box, features)
     return rows[:, 0].tolist() if rows.shape[1] == 1 else list(rows)

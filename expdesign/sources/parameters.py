@@ -192,7 +192,9 @@ def _prices(
     found = {}
     for field in ("cost", "min", "max", "setup_cost"):
         values = np.full(len(table), math.nan)
-        given = ~table.labels(field, empty=True).is_empty() if table.has(field) else np.isfinite(values)
+        given = np.zeros(len(table), np.bool_)
+        if table.has(field):
+            given = ~table.labels(field, empty=True).is_empty()
         if given.any():
             default = math.inf if field == "max" else None
             values[given] = table.take(given).numbers(field, default=default, whole=field in ("min", "max"))

@@ -33,7 +33,7 @@ def take(column: pa.ChunkedArray, rows: Ints) -> pa.ChunkedArray:
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
-    """The distinct values of a column, and the position of each row's value among them."""
+    """The position of each row's value among the distinct values of a column, and those values."""
     chunks = column.dictionary_encode("encode" if column.null_count else "mask").chunks
     if not chunks:
         return np.zeros(0, np.int64), pa.array([], column.type)

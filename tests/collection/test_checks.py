@@ -374,6 +374,21 @@ def test_compiled_code_is_not_asked_about_where_only_the_first_pairs_are_determi
         xd.run(_one_choice(lambda state, action, rng: ignoring(state, action, rng)), **options)
 
 
+@pytest.mark.parametrize("is_global", [True, False])
+def test_nor_is_it_where_the_later_pairs_draw_from_another_generator(is_global):
+    from pyarrow.lib import cpu_count
+
+    noise = np.random.random if is_global else np.random.default_rng(0).random
+    exact = numba.njit(lambda: 0.5)
+
+    def step(state, action, rng):
+        cpu_count()
+        return None, exact() if action == "safe" else noise(), True
+
+    options = {"budget": 200, "draws": "independent", "strategy": "uniform", "rng": 0}
+    assert xd.run(_one_choice(step), **options).counts.violations == ()
+
+
 def test_a_kernel_is_asked_about_only_if_it_draws():
     @numba.njit
     def noise():

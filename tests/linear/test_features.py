@@ -1,6 +1,7 @@
 """Ready-made features, and features from functions and files."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import counts_of, random_mdp
 
@@ -103,3 +104,11 @@ def test_periods_and_pools_are_refused():
     for changes, message in [({"periods": 3}, "leave out --periods"), ({"pools": ["p", "p"]}, "pooled")]:
         with pytest.raises(InputError, match=message):
             pair_candidates(problem.replace(**changes), "polynomial:0")
+
+
+def test_the_names_of_the_rows_in_a_file_of_states_are_no_coordinate(tmp_path):
+    pd.DataFrame({"stock": [0.5, 1.5, 4.0]}).to_csv(file := tmp_path / "states.csv")
+    task = feature_task(
+        lambda s, a, rng: (s, s, True), "polynomial:1", states=file, actions=[0], discount=0.5
+    )
+    assert list(task.candidates.states) == [0.5, 1.5, 4.0]

@@ -494,3 +494,56 @@ def test_batches_that_are_each_sorted_by_their_outcomes_are_not_taken_for_common
     plan = allocate(model, 750, strategy="uniform")
     rows = pd.concat([collect(model, plan, rng=seed).to_frame() for seed in range(4)], ignore_index=True)
     assert read_log(rows.loc[rows.index.repeat(rows["count"])].drop(columns="count")).violations == ()
+
+
+def ring(episodes, steps, stay, keep=0.0):
+    """Episodes on a ring of six states, which no action bears on. The reward tells the move that was made.
+
+    The action is the state's parity, unless the one before is kept, which it is with the chance `keep`.
+    """
+    rng, parts = np.random.default_rng(0), []
+    state = rng.integers(6, size=episodes)
+    action = state % 2
+    for step in range(steps):
+        action = np.where(rng.random(episodes) < keep, action, state % 2)
+        after = (state + rng.choice(3, episodes, p=[stay, (1 - stay) / 2, (1 - stay) / 2])) % 6
+        columns = {"state": state, "action": action, "reward": 6.0 * state + after, "next_state": after}
+        parts.append(pd.DataFrame({"episode": range(episodes), "t": step, **columns}))
+        state = after
+    return pd.concat(parts).sort_values(["episode", "t"], ignore_index=True)
+
+
+@pytest.mark.parametrize("stay", [0.3, 0.95])
+def test_lagged_rewards_are_no_sign_of_copies_or_of_shared_draws(stay):
+    panel = ring(800, 8, stay).drop(columns="next_state")
+    panel[["action", "reward"]] = panel.groupby("episode")[["action", "reward"]].shift()
+    assert read_log(panel).violations == read_log([panel[:3200], panel[3200:]]).violations == ()
+    twice = pd.concat([panel, panel[:3200].assign(episode=lambda rows: rows["episode"] + 800)])
+    assert "are copies of those" in read_log(twice).violations[0]
+
+
+def test_cells_that_are_empty_at_a_time_limit_are_no_sign_of_stratified_draws():
+    log = ring(800, 8, 0.95)
+    last = log["t"] == 7
+    listed = log.assign(next_state=log["next_state"].mask(last), truncated=last)
+    panel = log.assign(reward=log["reward"].mask(last)).drop(columns="next_state")
+    assert read_log(listed).violations == read_log(panel).violations == ()
+
+
+def test_at_discount_0_a_schedule_of_states_is_no_outcome_that_could_be_copied():
+    states = np.tile(np.repeat(np.arange(30), 4), 30)
+    clicks = np.random.default_rng(0).random(len(states)) < 0.02
+    log = pd.DataFrame({"state": states, "action": "show", "reward": clicks.astype(int)})
+    assert read_log(log, discount=0).violations == ()
+    assert read_log([log[:1800], log[1800:]], discount=0).violations == ()
+    assert "Remove the copies" in read_log(pd.concat([log, log[:2400]]), discount=0).violations[0]
+
+
+def test_actions_that_are_kept_for_a_while_are_no_sign_of_a_panel_that_runs_backwards():
+    panel = ring(200, 20, 0.3, keep=0.7).drop(columns=["t", "next_state"])
+    assert read_log(panel).violations == ()
+
+
+def test_a_flag_may_be_missing_in_one_of_several_panels():
+    panel = ring(40, 5, 0.3).drop(columns="next_state").assign(terminated="NA")
+    assert read_log([panel[:100], panel[100:]]).samples == 160

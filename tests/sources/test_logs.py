@@ -340,7 +340,8 @@ def test_the_readings_of_a_panel_share_delta():
         unshared = dataclasses.replace(counts, risk_shares=())
         radii = [confidence_sets(*each).means.radius for each in ((counts, 0.05), (unshared, 0.05 * share))]
         assert radii[0] == pytest.approx(radii[1])
-        assert bool(read_log(counts.to_frame()).violations) == (panel is not whole)
+        exported = read_log(counts.to_frame()).violations
+        assert ["exported from a panel" in each for each in exported] == ([] if panel is whole else [True])
         assert read_log([counts]).risk_shares == counts.risk_shares
         assert scaled_counts(counts, 2 * counts.n).risk_shares == counts.risk_shares  # As forecasts see them.
     assert read_log([whole, aged], repeats="keep").risk_shares == pytest.approx([0.4, by_age])

@@ -6,7 +6,7 @@ gives no evidence: a deterministic model repeats itself by right.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,9 @@ import pandas as pd
 from expdesign.model import Counts
 from expdesign.sources.labels import group_numbers
 from expdesign.sources.logs.report import Report
-from expdesign.sources.logs.series import Series, arrange
+from expdesign.sources.logs.series import FLAG_FIELDS, Series, arrange
 from expdesign.sources.table import InputTable, read_table
+from expdesign.sources.values import flag
 from expdesign.support.arrays import Bools, Floats, Ints, by_halves
 from expdesign.support.errors import InputError
 from expdesign.support.options import SourceOptions
@@ -77,27 +78,37 @@ def check_overlap(tables: Sequence[InputTable], options: SourceOptions) -> None:
         _compare_by_time(
             [each for each in tables if each.has("time") and (each.has("unit") or each.has("episode"))]
         )
-        heads = map(_first_rows, tables)
-        _compare_first_rows([each for each in heads if not (each.has("count") or each.has("batch"))])
+        heads = [each for each in map(_head, tables) if not (each.has("count") or each.has("batch"))]
+        _compare_heads(heads, _in_next_row(options))
 
 
-def _first_rows(table: InputTable) -> InputTable:
+def _in_next_row(options: SourceOptions, lagged: Collection[str] = ()) -> list[str]:
+    """The fields in which a panel shows the outcome of a row one row later. At discount 0 no state is one."""
+    fields = [] if options.discount == 0 else ["state"]
+    return [*fields, "reward"] if "reward" in lagged else fields
+
+
+def _head(table: InputTable) -> InputTable:
     if table.file_order is None:
         return table.take(np.arange(min(len(table), _FIRST_ROWS)))
     return table.untallied(np.arange(min(len(table.file_order), _FIRST_ROWS)))
 
 
-def _compare_first_rows(heads: Sequence[InputTable]) -> None:
+def _compare_heads(heads: Sequence[InputTable], later: Sequence[str]) -> None:
     """Raise where the first rows of two logs have a stretch in common."""
     fields = [field for field in (*_PAIR, *_OUTCOME, *_SERIES) if all(head.has(field) for head in heads)]
     if len(heads) < 2 or "state" not in fields:
         return
+    if later and "next_state" not in fields:  # Whether a panel's rewards are lagged is not known yet.
+        fields = [field for field in fields if field != "reward"]
     owner = np.repeat(np.arange(len(heads)), [len(head) for head in heads])
     cells = {"time": np.arange(len(owner))}  # So that no row is passed over as empty.
     for field in fields:
-        columns = (head.labels(field, empty=True) for head in heads)
+        columns = [head.labels(field, empty=True) for head in heads]
+        if field in FLAG_FIELDS:  # A cell that is no flag is dealt with when its own log is read.
+            columns = [each.renamed([str(flag(name) == 1) for name in each.names]) for each in columns]
         cells[field] = np.concatenate([np.array(names, object)[codes] for codes, names in columns])
-    twins = _repeated_stretch(*_codes(read_table(cells, list(cells), empty=True))) if len(owner) else None
+    twins = _repeated_stretch(*_codes(read_table(cells, list(cells)), later)) if len(owner) else None
     if twins and owner[twins[0]] != owner[twins[1]]:
         first, again = (
             heads[owner[row]].place(row - int(np.searchsorted(owner, owner[row]))) for row in twins
@@ -137,15 +148,15 @@ def _hashes(table: InputTable, *fields: str) -> np.ndarray:
     return hashes
 
 
-def check_copies(series: Series, report: Report) -> None:
+def check_copies(series: Series, lagged: Collection[str], report: Report) -> None:
     """Fail a log whose rows are all there several times, or in which stretches or episodes come again."""
-    table, sample = series.table, series.sample
+    table, sample, later = series.table, series.sample, _in_next_row(report.options, lagged)
     if table.has("batch") and table.has("count") and table.file_order is None:
-        _refuse_repeated_batch(table)
+        _refuse_repeated_batch(table, later)
     if report.options.repeats == "keep" or len(table) < 2:
         return
     remedy = "Remove the copies; if they were drawn separately, give --repeats keep"
-    if (times := _multiplicity(table)) > 1:
+    if (times := _multiplicity(table, later)) > 1:
         report.failed(
             "copies", f"every row is there {times} times or a multiple of that, as copies are", remedy
         )
@@ -153,7 +164,7 @@ def check_copies(series: Series, report: Report) -> None:
     listings = [sample] if series.order is None else [sample, series.order[sample]]
     # Rows with counts are sorted by their outcomes, so their order is no matter of chance.
     for rows in [] if table.has("count") else listings:
-        pair, cell = _codes(table.take(rows, *_PAIR, *_OUTCOME, *_SERIES))
+        pair, cell = _codes(table.take(rows, *_PAIR, *_OUTCOME, *_SERIES), later)
         twins = _repeated_stretch(pair, cell)
         if not twins and rows is listings[-1]:
             twins = _repeated_episode(pair, cell, series.closes[sample] | (np.diff(sample, append=-1) != 1))
@@ -165,9 +176,9 @@ def check_copies(series: Series, report: Report) -> None:
     report.passed("copies", "No rows repeat others more often than chance explains.")
 
 
-def _refuse_repeated_batch(table: InputTable) -> None:
+def _refuse_repeated_batch(table: InputTable, later: Sequence[str]) -> None:
     """Raise if a batch of counts was pasted in twice: its outcomes vary, yet every row has an exact twin."""
-    pair, cell = _codes(table)
+    pair, cell = _codes(table, later)
     if (again := pd.Index(cell).duplicated()).any():
         batch = table.labels("batch", empty=True)
         is_random = (np.bincount(pair, ~again)[pair] > 1) & (table.numbers("count") > 1) & ~batch.is_empty()
@@ -178,24 +189,25 @@ def _refuse_repeated_batch(table: InputTable) -> None:
         table.check(~is_copy, "batch", "starts again: samples may count only once")
 
 
-def _codes(table: InputTable) -> tuple[Ints, Ints]:
+def _codes(table: InputTable, later: Sequence[str]) -> tuple[Ints, Ints]:
     """For each row, numbers from 0 for its pair, and for its pair and outcome together.
 
     That a series is cut off is no outcome, so a pair's rows where that happens count as a pair of their own.
+    A panel has the `later` fields of an outcome in the next row of the same series.
     """
     pair = table.groups(*_PAIR, "truncated")
     outcome = [*_OUTCOME, "count"] if table.file_order is None else _OUTCOME
-    if table.has("next_state"):
+    if table.has("next_state") or not later:
         return pair, table.groups(*outcome, within=pair)
-    # A panel's next state is in the next row of the same series.
+    outcome = [field for field in outcome if field not in later]
     ends = table.flags("terminated") | table.flags("done")
     stops = ends | table.flags("truncated") | (np.diff(table.groups("unit", "episode"), append=-1) != 0)
-    following = np.where(stops, len(table), np.roll(table.groups("state"), -1))
+    following = np.where(stops, len(table), np.roll(table.groups(*later), -1))
     pair = group_numbers(pair, (stops & ~ends).astype(np.int64))
     return pair, group_numbers(table.groups(*outcome, within=pair), following)
 
 
-def _multiplicity(table: InputTable) -> int:
+def _multiplicity(table: InputTable, later: Sequence[str]) -> int:
     """The greatest common divisor of how often the distinct rows occur, or 1 if chance may explain it.
 
     Given a pair's number of samples, the counts of all its outcomes but one are free, and each is even with
@@ -211,7 +223,7 @@ def _multiplicity(table: InputTable) -> int:
     )
     if any(divisor(labels.codes) == 1 for labels in quick):
         return 1
-    pair, cell = _codes(table)
+    pair, cell = _codes(table, later)
     return divisor(cell) if (cell.max() - pair.max()) * math.log(2) > _COPIED else 1
 
 

@@ -21,7 +21,7 @@ from expdesign.model.scenarios import (
 from expdesign.sources.labels import MISSING
 from expdesign.sources.logs import evidence
 from expdesign.sources.logs.report import Report
-from expdesign.sources.logs.series import Series
+from expdesign.sources.logs.series import Moves
 from expdesign.sources.table import InputTable
 from expdesign.sources.values import read_numbers
 from expdesign.support.arrays import Floats, Ints
@@ -138,9 +138,11 @@ def lost_draws(table: InputTable, batches: Collection[str], coupled: Sequence[Co
     )
 
 
-def check_shared_draws(series: Series, report: Report) -> None:
+def check_shared_draws(moves: Moves, lagged: Collection[str], report: Report) -> None:
     """Fail a log that names no draws, if its samples look like those of common or stratified ones."""
-    rows = np.flatnonzero(series.counts[:_FIRST_ROWS] == 1)
+    series, head = moves.series, slice(_FIRST_ROWS)
+    # A row that gives no sample has empty cells, which come as regularly as a time limit does.
+    rows = np.flatnonzero((moves.ended[head] | moves.arrived[head]) & (series.counts[head] == 1))
     pair = series.pairs_of(rows)
     rows, pair = (each[np.bincount(pair)[pair] >= _BLOCK] for each in (rows, pair))
     if not len(rows):
@@ -149,9 +151,9 @@ def check_shared_draws(series: Series, report: Report) -> None:
     by_pair = np.argsort(pair, kind="stable")
     rows, pair = rows[by_pair], pair[by_pair]
     rank = np.arange(len(rows)) - np.searchsorted(pair, pair)
-    outcomes = {"rewards": np.nan_to_num(series.rewards(rows))}
+    outcomes = {"rewards": np.nan_to_num(series.rewards(rows + 1 if "reward" in lagged else rows))}
     if series.table.has("next_state"):
-        next_state = series.labels("next_state").take(rows)
+        next_state = moves.next_state.take(rows)
         outcomes["next states"] = np.where(next_state.is_empty(), len(rows), next_state.ranks())
     is_adjacent = (np.diff(rows) == 1) & (rank[1:] > 0)
     changes = (np.sign(np.diff(values))[is_adjacent] for values in outcomes.values())

@@ -101,8 +101,9 @@ def check_panel(series: Series, report: Report) -> None:
 def _tells_of_the_row_before(series: Series) -> bool:
     """Whether, given a row's state, its action depends on the state before and not on the state after.
 
-    Forwards it is the other way round, if actions have an effect and are chosen by the state. Each state has
-    a Bayes factor, with a Jeffreys prior on the neighbouring states that it was seen beside.
+    Forwards it is the other way round, if actions have an effect and are chosen by the state. An action that
+    tends to be kept, as a treatment is, also depends on the state before, but more so on the action before.
+    Each state has a Bayes factor, with a Jeffreys prior on the neighbours that it was seen beside.
     """
     rows = series.sample[~series.closes[series.sample] & ~series.closes[series.sample - 1]]
     rows = rows[~series.action.take(rows).is_empty()]
@@ -111,12 +112,16 @@ def _tells_of_the_row_before(series: Series) -> bool:
     state = pd.factorize(series.state.codes[rows])[0]
     pair, owner = evidence.cells(state, series.action.codes[rows])
 
-    def depends_on(neighbour: Ints) -> bool:
+    def log_factors(neighbour: Ints) -> Floats:
         kinds = np.bincount(evidence.cells(state, neighbour)[1])
         by_action = np.bincount(owner, _log_likelihood(pair, neighbour, kinds[owner]))
-        return evidence.is_strong(by_action - _log_likelihood(state, neighbour, kinds))
+        return np.asarray(by_action - _log_likelihood(state, neighbour, kinds))
 
-    return depends_on(series.state.codes[rows - 1]) and not depends_on(series.state.codes[rows + 1])
+    before = log_factors(series.state.codes[rows - 1])
+    if not evidence.is_strong(before) or evidence.is_strong(log_factors(series.state.codes[rows + 1])):
+        return False
+    kept = log_factors(series.action.codes[rows - 1])
+    return not (evidence.is_strong(kept) and kept.sum() > before.sum())
 
 
 def _log_likelihood(groups: Ints, outcomes: Ints, kinds: Ints) -> Floats:

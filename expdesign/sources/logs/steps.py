@@ -168,8 +168,8 @@ def _steps_of_table(given: InputTable, states: States) -> Steps:
         )
 
     if not is_coupled:  # Rows that name their draws are checked by those.
-        copies.check_copies(series, report)
-        check_shared_draws(series, report)
+        copies.check_copies(series, lagged, report)
+        check_shared_draws(moves, lagged, report)
     sampled = _sampled_rewards(moves, reward, kept, has_own=options.rewards is None and not is_late)
     readings = states.readings(series.part(series.sample)) if states.is_binned else []
     markov.check_markov(moves, sampled, readings, -1.0 if sense.minimize else 1.0, report)
