@@ -61,13 +61,13 @@ def _movable(
     state: Any = {**bits.state, "buffer": [0, 0, 0, 0]}  # Lists are read faster than arrays.
     state["state"] = {"counter": counter, "key": state["state"]["key"].tolist()}
     generator: np.random.Generator = generator_of(bits)
-    shared = points and _GlobalGenerators(stream.child("globals"), points)
+    global_generators = None if points is None else _GlobalGenerators(stream.child("globals"), points)
 
     def generator_at(address: int) -> np.random.Generator:
         counter[2] = address
         bits.state, bits._seeds = state, None
-        if shared:
-            shared.set(address)
+        if global_generators is not None:
+            global_generators.set(address)
         if strays and strays.holds:
             reseed(strays, stream.child("held", address), held_only=True)
         return generator

@@ -127,7 +127,7 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
                 found += [attributes[name] for name in names if name in attributes]
     for item in found:
         kind = type(item)
-        if kind.__name__ == "CPUDispatcher" and strays.names_globals and _draws(item.py_func):
+        if kind.__name__ == "CPUDispatcher" and strays.names_globals and _names_globals(item.py_func):
             return str(item.__name__)
         if strays.names_globals or strays.holds:
             continue
@@ -144,7 +144,7 @@ def compiled_library(frame: FrameType, strays: Strays) -> str:
 
 
 @functools.lru_cache(64)
-def _draws(function: FunctionType) -> bool:
+def _names_globals(function: FunctionType) -> bool:
     return stray_generators(function).names_globals
 
 

@@ -59,7 +59,7 @@ def _policy(table: InputTable, problem: Problem) -> Policy:
     if is_bin.any() and len(set(state[state >= 0].tolist())) < problem.acting_states.sum():
         fault = f"is no bin of {problem.name}. To use this file's bins, give --bins COLUMN={table.name}"
         table.check(~is_bin | (state >= 0), "state", fault)
-    strays = table.labels("state").take(state < 0).used()
+    unknown = table.labels("state").take(state < 0).used()
     is_blank = np.append(~problem.acting_states, True)
     unused = is_blank[np.minimum(state, problem.n_states)]  # The last entry also answers for −1.
     table, chances = table.take(~unused & (chances > 0)), chances[~unused & (chances > 0)]
@@ -82,7 +82,7 @@ def _policy(table: InputTable, problem: Problem) -> Policy:
     try:
         return Policy.from_probabilities(problem, totals.reshape(count, -1) if count > 1 else totals)
     except InputError as error:
-        unmatched = f". Its rows for {some(strays)} match no state" if strays else ""
+        unmatched = f". Its rows for {some(unknown)} match no state" if unknown else ""
         raise InputError(f"{table.name}: {error}{unmatched}") from None
 
 

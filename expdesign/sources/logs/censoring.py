@@ -1,7 +1,7 @@
 """Rows that went on to a state that was not seen, and the endings that must be left out with them.
 
 A row that ends shows its whole outcome, while one that goes on may be lost, so endings would count too much.
-The data decide which of four cases applies, so each has a fixed share of δ.
+The data decide which way of reading the log applies, so each way has a fixed share of δ.
 Proof: docs/proofs/regret.md, "Rows without a next state".
 """
 
@@ -18,7 +18,7 @@ from expdesign.sources.logs.report import RARE, Report
 from expdesign.sources.logs.series import Moves
 from expdesign.support.arrays import Bools, Floats, Ints
 
-#: The shares of δ that twice `ALL_ROWS_SHARE` leaves: for all limits on age, no endings, and drop-outs.
+#: The shares of δ for all limits on age, no endings, and drop-outs. With twice `ALL_ROWS_SHARE` they make 1.
 _AGES_SHARE, _NO_ENDINGS_SHARE, _DROP_OUTS_SHARE = 0.1, 0.05, 0.05
 #: So many standard deviations show that the order of a log's series depends on how they ended.
 _SORTED = 4.0
@@ -59,7 +59,7 @@ def allow_for_censoring(moves: Moves, report: Report) -> Censoring:
         can_lose = is_linked or options.autoreset == "same-step"
         return Censoring(shares=(ALL_ROWS_SHARE,) if can_end and can_lose else ())
     counts = np.array(series.counts, np.float64)
-    for is_late, share in _ends_of_the_watch(moves, lost):
+    for is_late, share in _censoring_limits(moves, lost):
         if is_late[lost].all():
             if late := counts[is_late & moves.ended].sum():
                 report.noted(
@@ -84,7 +84,7 @@ def allow_for_censoring(moves: Moves, report: Report) -> Censoring:
     return Censoring(counts)
 
 
-def _ends_of_the_watch(moves: Moves, lost: Bools) -> list[tuple[Bools, float]]:
+def _censoring_limits(moves: Moves, lost: Bools) -> list[tuple[Bools, float]]:
     """The rows from the time, and from the age, after which no next state is seen; and each one's share of δ.
 
     A row is picked by its place alone, and not by its outcome. A limit of L earlier steps has the weight

@@ -82,15 +82,15 @@ def check_panel(series: Series, report: Report) -> None:
     ways = "Name a column to sort by with --column time=NAME, or keep this order with --column time="
     is_last = np.roll(series.begins, -1)
     first, last = series.flagged & series.begins & ~is_last, series.flagged & is_last & ~series.begins
-    # A unit may have several episodes, of which the first happens to be of one step.
-    is_sure = table.has("episode") or (first.sum() > FEW and not (series.flagged & ~series.begins).any())
-    if is_sure and not last.any():
+    # Without ids of episodes it takes more than a few: a unit's first episode may just be one step long.
+    is_telling = table.has("episode") or (first.sum() > FEW and not (series.flagged & ~series.begins).any())
+    if is_telling and not last.any():
         series.ask(
             first,
             "an episode begins with its ending, and none finishes with one, so they may be listed backwards. "
             + ways,
         )
-    if report.options.lagged is None and _tells_of_the_row_before(series):
+    if report.options.lagged is None and _seems_reversed(series):
         raise InputError(
             f"{table.name}: a row's action bears on the state of the row before, and not on that of the "
             "next, so the rows may be listed backwards. If so, reverse them; if a row has the action that "
@@ -98,7 +98,7 @@ def check_panel(series: Series, report: Report) -> None:
         )
 
 
-def _tells_of_the_row_before(series: Series) -> bool:
+def _seems_reversed(series: Series) -> bool:
     """Whether, given a row's state, its action depends on the state before and not on the state after.
 
     Forwards it is the other way round, if actions have an effect and are chosen by the state. An action that

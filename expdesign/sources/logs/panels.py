@@ -156,7 +156,7 @@ def _unlinked(series: Series) -> Moves:
     return Moves(series, Labels(np.zeros(len(series), np.int64), [""]), acts, acts, none, none)
 
 
-def first_rows(series: Series) -> Ints:
+def episode_starts(series: Series) -> Ints:
     """The row at which each episode of a panel begins."""
     has_ids = series.table.has("unit") or series.table.has("episode")
     return np.flatnonzero(series.begins if has_ids else np.roll(series.closes, 1))
@@ -172,7 +172,7 @@ def _describe(series: Series, lagged: Collection[str]) -> str:
     if series.when is None:
         assumed.insert(0, "rows run forward in time (--column time=NAME)")
     return Note(
-        f"{table.name} is a panel of {len(first_rows(series)):,} series, with rows {listing}: in a row's "
+        f"{table.name} is a panel of {len(episode_starts(series)):,} series, with rows {listing}: in a row's "
         f"state, {action} action has {reward} reward or cost, and leads to the next row's state "
         "(see --lagged).",
         ", ".join(assumed),

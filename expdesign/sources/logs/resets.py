@@ -31,7 +31,7 @@ def settle_resets(moves: Moves, report: Report) -> Moves:
     if len(resumed) > max(FEW, 0.8 * len(after)) and (series.rewards(resumed) == 0).all():
         state = series.state.codes
         is_final = not np.isin(state[resumed], state[np.setdiff1d(rows, resumed)]).any()
-        if is_final or _forgets_its_pair(moves, resumed):
+        if is_final or _look_like_resets(moves, resumed):
             series.ask(
                 resumed,
                 "after each episode, a row like this leads from its final state to a first state, with no "
@@ -39,7 +39,7 @@ def settle_resets(moves: Moves, report: Report) -> Moves:
                 "next-step, which leaves them out; if they are real steps, --autoreset none",
             )
     suspect = rows[cut[rows]]
-    if _forgets_its_pair(moves, suspect, series.state.codes[series.begins] if has_episodes else None):
+    if _look_like_resets(moves, suspect, series.state.codes[series.begins] if has_episodes else None):
         series.ask(
             suspect,
             "where an episode is cut off, as here, the next state is a first state of an episode, unlike "
@@ -51,7 +51,7 @@ def settle_resets(moves: Moves, report: Report) -> Moves:
     return moves
 
 
-def _forgets_its_pair(moves: Moves, suspect: Ints, firsts: Ints | None = None) -> bool:
+def _look_like_resets(moves: Moves, suspect: Ints, firsts: Ints | None = None) -> bool:
     """Whether the next states of the `suspect` rows follow a law of resets, μ, and not that of their pairs.
 
     The score of a row is log(μ(s')/P(s'|pair)). μ is from the episodes' `firsts` states if those are known,

@@ -272,7 +272,7 @@ def _starts(moves: Moves, options: SourceOptions) -> FirstStates:
             first = first[moves.acts[first] | ~series.closes[first]]
             first += ~moves.acts[first]
     else:
-        first = panels.first_rows(series) if series.ordered or series.named else np.zeros(0, np.int64)
+        first = panels.episode_starts(series) if series.ordered or series.named else np.zeros(0, np.int64)
     if table.has("period"):  # A series that is first seen in a later period does not show its start.
         first = first[series.of(table.numbers("period", whole=True))[first] == 0]
     states, counts, doubt = series.state.take(first), series.counts[first], None
