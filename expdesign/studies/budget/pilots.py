@@ -168,13 +168,11 @@ class UniformRuns:
         return Band.among(curves)
 
     def band(self) -> Band:
-        """The range of the models' curves. All but its low end is scaled to undo their optimism."""
-        spent, band = self._search.data.cost, self._band()
-        middle, high = (
-            curve.moved(curve.costs * np.maximum(curve.costs / spent, 1) ** (_GROWTH_POWER - 1))
-            for curve in (band.middle, band.high)
+        """The range of the models' curves, scaled to undo their optimism."""
+        spent, power = self._search.data.cost, _GROWTH_POWER - 1
+        return Band(
+            *(one.moved(one.costs * np.maximum(one.costs / spent, 1) ** power) for one in self._band())
         )
-        return Band(middle, band.low, high)
 
     def means(self) -> Curve:
         """The typical regret over all models and runs."""
