@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from expdesign.model.outcomes import Outcomes
 from expdesign.model.pairs import UNKNOWN_ACTION
 from expdesign.model.policy import Policy
-from expdesign.model.problem import Problem, gather_rows, joint_problem
+from expdesign.model.problem import Problem, beyond_model, gather_rows, joint_problem
 from expdesign.model.scenarios import Coupled, Draws, by_sequence, draw_labels, independent_part
 from expdesign.model.violations import (
     ALLOWED_FOR,
@@ -114,7 +114,8 @@ class Counts(Tabular):
         Parameters
         ----------
         problem
-            The problem.
+            The problem. The rows may come from anywhere, so a range that was inferred from a model is
+            dropped.
         pair, next_state
             The positions of each row's pair and next state.
         reward
@@ -132,6 +133,7 @@ class Counts(Tabular):
         """
         if problem.parameters:
             return cls(problem, problem.parameters.gather(pair, reward, count), batches)
+        problem = beyond_model(problem)
         outcomes = gather_rows(problem, pair, next_state, reward, count, "count", period)
         fractions = outcomes.pair_sum(np.ceil(outcomes.weight) - outcomes.weight)
         problem.require(fractions.reshape(problem.link.index.shape) == 0, "counts must be whole numbers")

@@ -101,7 +101,8 @@ def test_common_draws_cost_the_rebates_and_little_else():
         [a + np.searchsorted(np.cumsum(chance[a:b])[:-1], uniforms) for a, b in itertools.pairwise(offsets)]
     )
     unit, scenario = np.divmod(np.arange(len(rows)), len(uniforms))
-    apart = Counts.from_rows(model.problem, unit, state[rows], reward[rows])
+    declared = model.problem.replace(reward_range=model.problem.reward_range, closed=True)
+    apart = Counts.from_rows(declared, unit, state[rows], reward[rows])
     common = dataclasses.replace(
         apart, coupled=(Coupled("common", "a", unit, scenario, state[rows], reward[rows]),)
     )

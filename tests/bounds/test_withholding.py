@@ -81,3 +81,10 @@ def test_a_range_that_was_guessed_too_narrow_costs_the_guarantee_and_not_the_run
     assert "declared --reward-range [0, 1]" in xd.certify(stored).withheld[0]
     assert xd.certify(stored.replace(reward_range=(0, 5))).regret_bound is not None
     assert xd.run(simulator, 10**4, epsilon=0, rng=0).samples < 200
+
+
+def test_rows_counted_on_a_guessed_model_get_no_guarantee_from_its_range():
+    guess = xd.from_arrays([[[1.0], [1.0]]], [[1.0, 0.0]], axes="sas", discount=0.5)
+    counts = xd.Counts.from_rows(guess.problem, [0, 1], [0, 0], [1.0, 0.0], 1000)
+    assert xd.certify(counts).regret_bound is None
+    assert xd.certify(counts.replace(reward_range=(0, 1), closed=True)).regret_bound == 0
