@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from expdesign.reporting.answers import QUESTIONS, Answers, assumptions
+from expdesign.reporting.answers import QUESTIONS, Answers
+from expdesign.reporting.assumptions import assumptions
 from expdesign.reporting.charts import BLACK, GREEN, GREY, Chart, plot_curves
 from expdesign.reporting.heat_map import samples_chart
 from expdesign.reporting.pages import Heading, Page, Part, provenance

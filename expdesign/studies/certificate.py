@@ -15,7 +15,8 @@ from expdesign.model import Counts, Estimator, Policy, estimate
 from expdesign.model.estimation import baseline_policy, checked_estimator
 from expdesign.model.policy import PolicyLike
 from expdesign.reporting import Page, Reportable
-from expdesign.reporting.answers import Answers, assumptions
+from expdesign.reporting.answers import Answers
+from expdesign.reporting.assumptions import assumptions
 from expdesign.reporting.runs import certificate_page
 from expdesign.reporting.screen import Screen
 from expdesign.studies.top_up import TopUps
