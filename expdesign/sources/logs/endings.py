@@ -120,11 +120,11 @@ def _fall_alike(moves: Moves, suspect: Bools, steps: Ints) -> bool:
 
     Pearson's statistic sets the endings of each pair, state and action against the chance at their steps.
     """
-    rows = np.flatnonzero(suspect | (moves.acts & ~moves.ended & ~moves.unsure))
     if suspect.sum() < _ENOUGH_ENDINGS:
         return False
+    rows = np.flatnonzero(suspect | (moves.acts & ~moves.ended & ~moves.unsure))
     series, ends, step = moves.series, suspect[rows], steps[rows]
-    chance = (np.bincount(step, ends) / np.bincount(step).clip(min=1))[step]
+    chance = means(step, ends.astype(float), np.ones(len(rows)))[step]
     p_values = []
     for groups in (series.pairs[rows], series.state.codes[rows], series.action.codes[rows]):
         excess, variance = np.bincount(groups, ends - chance), np.bincount(groups, chance * (1 - chance))
