@@ -105,7 +105,8 @@ class Watch:
     def _compare(self, returns: dict[str, str], arguments: str, returned: Any) -> None:
         """Count a call that only repeats an earlier one. The first to differ ends the comparing."""
         self._repeats += arguments in returns
-        if returns.setdefault(arguments, repr(returned)) != repr(returned) or len(returns) > _RECORDED:
+        outcome = repr(returned)
+        if returns.setdefault(arguments, outcome) != outcome or len(returns) > _RECORDED:
             self._returns = None
         elif self._repeats >= _UNSEEN_REPEATS:
             does = f"calls compiled code ({self._library}) without drawing from rng"
