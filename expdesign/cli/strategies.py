@@ -43,7 +43,8 @@ class StrategyOptions:
     @property
     def plans_trajectories(self) -> bool:
         """Whether the strategy designs a behaviour policy."""
-        from expdesign.design.strategies import STRATEGIES, InEpisodes
+        from expdesign.design.occupancy.behavior import InEpisodes
+        from expdesign.design.strategies import STRATEGIES
 
         return issubclass(STRATEGIES.get(self.name, object), InEpisodes)
 

@@ -13,7 +13,6 @@ from expdesign.design.best_policy import VarianceMinimax, VarianceWeighted
 from expdesign.design.certificate import ForCertificate
 from expdesign.design.evaluation import Evaluation
 from expdesign.design.occupancy.behavior import Behavior, DesignedBehavior, Explorer
-from expdesign.design.occupancy.behavior import InEpisodes as InEpisodes
 from expdesign.design.programs import Objective, Solver
 from expdesign.design.protocol import (
     GROWTH,

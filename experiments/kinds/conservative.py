@@ -5,8 +5,8 @@ import pandas as pd
 
 from expdesign.collection import Collector
 from expdesign.design import get_strategy
+from expdesign.design.occupancy.behavior import InEpisodes
 from expdesign.design.occupancy.floor import episode_return
-from expdesign.design.strategies import InEpisodes
 from expdesign.model import MDP, Policy, estimate
 from expdesign.reporting import Table
 from expdesign.studies.experiment import Experiment
