@@ -59,7 +59,7 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT).stderr == ""
 
 
-def test_the_manual_has_every_command_and_no_option_that_help_lacks(cli, monkeypatch):
+def test_the_manual_and_the_help_name_the_same_options(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     option = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
     known = {"--help", "--version"}
@@ -71,6 +71,8 @@ def test_the_manual_has_every_command_and_no_option_that_help_lacks(cli, monkeyp
     for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]:
         text = re.sub(r"`ruff [^`]*`", "", page.read_text(encoding="utf-8"))
         assert set(option.findall(text)) - known == set(), page.name
+    manual = " ".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
+    assert known - set(option.findall(manual)) <= {"--version"}
 
 
 def test_help_names_every_problem():

@@ -124,7 +124,7 @@ def test_arguments_of_the_wrong_kind_say_what_to_pass():
     for call, advice in [
         (lambda: xd.Experiment(COIN, budget=5), "mdp.problem"),
         (lambda: xd.run(COIN, 5, data="log.csv"), "read_log"),
-        (lambda: xd.run(COIN, 5, behavior=object()), "[Pp]olicy"),
+        (lambda: xd.run(COIN, 5, behavior=object()), "read_policy"),
     ]:
         with pytest.raises(xd.InputError, match=advice):
             call()
